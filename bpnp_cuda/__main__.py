@@ -1,0 +1,4 @@
+from bpnp_cuda.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The subcommands. They import torch inside `command`, so that `bpnp --help` is quick."""

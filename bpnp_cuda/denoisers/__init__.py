@@ -1,0 +1,1 @@
+"""Denoisers: callables `(x, sigma) -> x` on NCHW tensors."""

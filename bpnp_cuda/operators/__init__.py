@@ -1,0 +1,1 @@
+"""Blurs, and the data step of each."""

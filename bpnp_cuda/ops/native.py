@@ -1,0 +1,146 @@
+"""Finds the native modules, and decides for each call between them and the twins."""
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch  # before the native modules, so that they share its OpenMP runtime
+from torch import Tensor
+
+BACKENDS = ("native", "torch")
+LIBRARY = torch.library.Library("bpnp", "DEF")
+
+
+@dataclass(frozen=True, eq=False)
+class Core:
+    """The kernels of one instruction set."""
+
+    name: str
+    module: Any  # has the jobs' constructors
+    kernels: Any
+
+    def context(self, like: Tensor) -> int:
+        """The last argument of every kernel."""
+        return torch.get_num_threads()
+
+
+def _find_cpu_cores() -> dict[str, Core]:
+    if importlib.util.find_spec("bpnp_cuda._cpu") is None:
+        return {}
+    module = importlib.import_module("bpnp_cuda._cpu")
+    return {kernels.name: Core(kernels.name, module, kernels) for kernels in module.supported()}
+
+
+def _from_environment(variable: str, choices: tuple[str, ...], default: str) -> str:
+    value = os.environ.get(variable) or default
+    if choices and value not in choices:
+        raise ValueError(f"{variable}={value!r} is not available here; unset it, or use one of {', '.join(choices)}")
+    return value
+
+
+CPU_CORES = _find_cpu_cores()  # the fastest comes last
+
+cores: dict[str, Core] = {}
+"""The core that serves each type of device."""
+if CPU_CORES:
+    cores["cpu"] = CPU_CORES[_from_environment("BPNP_ISA", tuple(CPU_CORES), list(CPU_CORES)[-1])]
+
+
+class _Choice(threading.local):
+    backend = _from_environment("BPNP_BACKEND", BACKENDS, "native")
+
+
+_choice = _Choice()
+
+
+@contextlib.contextmanager
+def backend(name: str) -> Iterator[None]:
+    """Within this block and this thread, run on the `"native"` kernels or on their pure-`"torch"` twins."""
+    if name not in BACKENDS:
+        raise ValueError(f"backend {name!r} is unknown; use one of {', '.join(BACKENDS)}")
+    before, _choice.backend = _choice.backend, name
+    try:
+        yield
+    finally:
+        _choice.backend = before
+
+
+def current_backend() -> str:
+    return _choice.backend
+
+
+@functools.cache
+def warn_of_twins(reason: str) -> None:
+    """Warns once for each reason."""
+    warnings.warn(f"bpnp_cuda is using its slower pure-torch twins, because {reason}", RuntimeWarning, stacklevel=4)
+
+
+def runs_natively(x: Tensor, *others: Tensor | None) -> bool:
+    """Whether an op on these tensors goes to a native kernel. If it cannot, the user hears why, once."""
+    if _choice.backend == "torch":
+        return False
+    if x.device.type not in cores:
+        reason = f"this build has no kernels for {x.device.type} tensors (see `bpnp info`)"
+    elif x.dtype == torch.float64:
+        reason = "the kernels are float32 and the input is float64"
+    elif torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, *others)):
+        reason = "gradients are being recorded; use torch.no_grad() if they are not needed"
+    else:
+        return True
+    if not torch.compiler.is_compiling():
+        warn_of_twins(reason)
+    return False
+
+
+def core_of(x: Tensor) -> Core:
+    return cores[x.device.type]
+
+
+def address(tensor: Tensor | None, name: str, shape: tuple[int, ...], like: Tensor) -> int:
+    """The pointer that a kernel may follow: every tensor but the input passes through here. None is null."""
+    if tensor is None:
+        return 0
+    if (
+        tensor.shape != shape
+        or tensor.dtype != torch.float32
+        or tensor.device != like.device
+        or not tensor.is_contiguous()
+    ):
+        raise ValueError(
+            f"{name} is {tensor.dtype} {tuple(tensor.shape)} on {tensor.device}; "
+            f"it must be contiguous torch.float32 {tuple(shape)} on {like.device}"
+        )
+    return tensor.data_ptr()
+
+
+def check_images(x: object, name: str = "x") -> None:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{name} is a {type(x).__name__}; pass a torch tensor of shape (N, C, H, W)")
+    if x.ndim != 4 or x.numel() == 0 or not x.is_floating_point():
+        raise ValueError(
+            f"{name} is {x.dtype} {tuple(x.shape)}; pass a floating-point (N, C, H, W) tensor that is not empty"
+        )
+
+
+def per_image(value: float | Tensor, name: str, like: Tensor, dtype: torch.dtype) -> Tensor:
+    """A number, or one for each image, as a contiguous (N,) tensor beside `like`."""
+    if isinstance(value, int | float):
+        return torch.full((len(like),), value, dtype=dtype, device=like.device)
+    values = torch.as_tensor(value, dtype=dtype, device=like.device)
+    if values.numel() not in (1, len(like)):
+        raise ValueError(
+            f"{name} has shape {tuple(values.shape)}; pass one number, or one for each of the {len(like)} images"
+        )
+    return values.reshape(-1).expand(len(like)).contiguous()
+
+
+def working_type(x: Tensor) -> torch.dtype:
+    """16-bit tensors are widened on the way in."""
+    return torch.float64 if x.dtype == torch.float64 else torch.float32

@@ -1,0 +1,1 @@
+"""The iterations. They know a data term and a denoiser only through `protocols`."""

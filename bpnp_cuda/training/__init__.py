@@ -1,0 +1,1 @@
+"""`bpnp train`: makes the models that the package ships."""

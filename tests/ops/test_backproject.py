@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+import scipy.ndimage
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bpnp_cuda as bpnp
+from bpnp_cuda.ops.backproject import Spectrum, Transfer, apply_filter
+
+
+def random_psf(*shape):
+    psf = torch.rand(shape, dtype=torch.float64)
+    return psf / psf.sum((-2, -1), keepdim=True)
+
+
+def dense_blur(psf, height, width):
+    """H as a matrix, straight from the definition of convolution."""
+    matrix = np.zeros((height, width, height, width))
+    for y, x, i, j in np.ndindex(height, width, *psf.shape):
+        matrix[y, x, (y - i + len(psf) // 2) % height, (x - j + psf.shape[1] // 2) % width] += psf[i, j]
+    return matrix.reshape(height * width, -1)
+
+
+def assert_step_matches_float64(device, shape, psf_shape, epsilon=0.05, eta=1.0):
+    psf, x, y = random_psf(*psf_shape), torch.rand(shape), torch.rand(shape)
+    ours, residual = bpnp.BackProjection(psf, y.to(device)).step(x.to(device), epsilon, eta)
+    with bpnp.backend("torch"):
+        expected, expected_residual = bpnp.BackProjection(psf, y.double()).step(x.double(), epsilon, eta)
+    assert (ours.cpu() - expected).abs().max() < 1e-5, shape  # measured: 3e-6
+    torch.testing.assert_close(residual.cpu().double(), expected_residual, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+@pytest.mark.parametrize("psf_shape", [(3, 3), (4, 2), (1, 5), (7, 10)])
+def test_step_is_the_dense_formula(device, backend, psf_shape):
+    psf, x, y = 2 * random_psf(*psf_shape), torch.rand(1, 1, 7, 10), torch.rand(1, 1, 7, 10)
+    blur = dense_blur(psf.numpy(), 7, 10)
+    misfit = blur @ x.numpy().ravel() - y.numpy().ravel()
+    expected = x.numpy().ravel() - 1.5 * blur.T @ np.linalg.solve(blur @ blur.T + 0.02 * np.eye(70), misfit)
+    with bpnp.backend(backend):
+        ours, residual = bpnp.BackProjection(psf, y.to(device)).step(x.to(device), epsilon=0.02, eta=1.5)
+    assert np.abs(ours.cpu().numpy().ravel() - expected).max() < 1e-5
+    assert residual.item() == pytest.approx(np.linalg.norm(misfit), rel=1e-5)
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_epsilon_zero_is_the_pseudoinverse(device, backend):
+    psf, x, y = np.full((3, 3), 1 / 9), torch.rand(1, 1, 6, 9), torch.rand(1, 1, 6, 9)  # Ĥ has exact zeros
+    blur = dense_blur(psf, 6, 9)
+    expected = x.numpy().ravel() - np.linalg.pinv(blur, 1e-9) @ (blur @ x.numpy().ravel() - y.numpy().ravel())
+    with bpnp.backend(backend):
+        ours, _ = bpnp.BackProjection(psf, y.to(device)).step(x.to(device), epsilon=0)
+    assert np.abs(ours.cpu().numpy().ravel() - expected).max() < 2e-5
+
+
+def test_every_short_length(device):
+    for length in range(1, 71):
+        assert_step_matches_float64(device, (1, 1, length, 71 - length), (min(length, 3), min(71 - length, 4)))
+
+
+@pytest.mark.parametrize(
+    "size",
+    [(256, 256), (321, 481), (127, 131), (2 * 139, 3 * 137), (1080, 6), (5, 1920), (1009, 3), (131 * 137, 1), (1, 1)],
+)
+def test_long_and_prime_lengths(device, size):
+    assert_step_matches_float64(device, (1, 1, *size), (min(size[0], 5), min(size[1], 5)))
+
+
+@given(st.integers(1, 3), st.integers(1, 4), st.integers(3, 40), st.integers(3, 40), st.booleans(), st.booleans())
+def test_batches_with_their_own_psfs_and_steps(device, images, channels, height, width, by_image, by_channel):
+    psf_shape = (images if by_image else 1, channels if by_channel else 1, 3, 2)
+    epsilon, eta = 0.03 + torch.rand(images), 2 * torch.rand(images)
+    assert_step_matches_float64(device, (images, channels, height, width), psf_shape, epsilon, eta)
+
+
+def test_neighbours_and_threads_change_no_bit(device, set_threads):
+    psf, x, y = random_psf(5, 5), torch.rand(5, 1, 96, 150, device=device), torch.rand(5, 1, 96, 150, device=device)
+    set_threads(3)
+    whole = bpnp.BackProjection(psf, y).step(x)
+    set_threads(1)
+    alone = bpnp.BackProjection(psf, y[4:]).step(x[4:])
+    assert all(torch.equal(a[4:], b) for a, b in zip(whole, alone, strict=True))
+
+
+def test_any_strides_and_inputs_stay(device):
+    psf, x = random_psf(3, 3), torch.rand(2, 20, 36, 3, device=device).permute(0, 3, 2, 1)[:, :, ::2]
+    before, step = x.clone(), bpnp.BackProjection(psf, x.flip(0)).step
+    assert torch.equal(step(x)[0], step(x.contiguous())[0])
+    assert torch.equal(x, before)
+
+
+def test_blur_is_scipys_wrapped_convolution(device):
+    psf, x = random_psf(1, 1, 4, 7), torch.rand(1, 1, 18, 25)
+    ours = apply_filter(x.to(device), Transfer(psf.to(device), (18, 25)), torch.zeros(1, device=device), blur=1)
+    expected = scipy.ndimage.convolve(x[0, 0].double().numpy(), psf[0, 0].numpy(), mode="wrap")
+    assert np.abs(ours[0, 0].cpu().numpy() - expected).max() < 1e-6
+
+
+@pytest.mark.parametrize("blur", [-1, 0, 1])
+@pytest.mark.parametrize("power", [-1, 0, 1])
+def test_filters_match_the_twin(device, blur, power):
+    psf, x, epsilon = random_psf(2, 1, 4, 3), torch.rand(2, 3, 30, 45), torch.tensor([0.1, 0.3])
+    ours = apply_filter(x.to(device), Transfer(psf.to(device), (30, 45)), epsilon.to(device), blur=blur, power=power)
+    with bpnp.backend("torch"):
+        expected = apply_filter(x.double(), Transfer(psf, (30, 45)), epsilon.double(), blur=blur, power=power)
+    assert (ours.cpu() - expected).abs().max() < 1e-5
+
+
+def op_arguments(device="cpu"):
+    x, ones = torch.rand(2, 3, 12, 20, device=device), torch.ones(2, device=device)
+    transfer = Transfer(random_psf(1, 1, 3, 3).to(device), (12, 20)).form(x, native=True)
+    return [x, transfer, Spectrum(x.flip(0)).form(x, native=True), 0.1 * ones, ones]
+
+
+def test_opcheck():
+    x, transfer, _, epsilon, _ = arguments = op_arguments()
+    for op, given_arguments in [
+        (torch.ops.bpnp.spectrum, [x]),
+        (torch.ops.bpnp.back_project, arguments),
+        (torch.ops.bpnp.apply_filter, [x, transfer, epsilon, -1, -1]),
+    ]:
+        assert set(torch.library.opcheck(op, tuple(given_arguments)).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("index", range(5))
+@pytest.mark.parametrize("spoil", [lambda t: t[..., :-1], torch.Tensor.double])
+def test_the_op_refuses_what_the_kernel_cannot_read(device, index, spoil):
+    arguments = op_arguments(device)
+    arguments[index] = spoil(arguments[index])
+    with pytest.raises(ValueError, match="must be contiguous"):
+        torch.ops.bpnp.back_project(*arguments)
