@@ -1,0 +1,1 @@
+"""Benchmarks that need data or take long. Run each as `python -m benchmarks.NAME`."""
