@@ -19,6 +19,11 @@ def _cupy_of(array: Any) -> Any:
     return cupy if cupy is not None and isinstance(array, cupy.ndarray) else None
 
 
+def is_lazy(array: Any) -> bool:
+    dask = sys.modules.get("dask.array")
+    return dask is not None and isinstance(array, dask.Array)
+
+
 def as_tensor(array: Any, name: str) -> Tensor:
     """Real numbers as a tensor, sharing their memory where torch can. Never write to it."""
     if _cupy_of(array):
@@ -86,6 +91,10 @@ class Images:
         tensor = tensor.unsqueeze(-3) if self.channel_axis is None else tensor.movedim(self.channel_axis, -3)
         return tensor[(None,) * (4 - tensor.ndim)][:, : 3 if self.alpha else None]
 
+    def pictures(self, planes: Tensor) -> Tensor:
+        """(N, C, ...) as the pictures that are solved alone: itself for colour, and (N·C, 1, ...) otherwise."""
+        return planes if self.colour else planes.flatten(0, 1)[:, None]
+
     @property
     def batch_shape(self) -> tuple[int, ...]:
         """The shape of a value for each image, or for each plane where the planes are independent."""
@@ -103,6 +112,13 @@ class Images:
         output = torch.empty(self.tensor.shape, dtype=dtype, device=self.tensor.device)
         if self.alpha and self.channel_axis is not None:
             output.select(self.channel_axis, 3).copy_(self.tensor.select(self.channel_axis, 3))
+        return output
+
+    def finish(self, output: Tensor, pictures: Tensor) -> Tensor:
+        """`output`, with `pictures` in it: those are a view of it already, except for independent planes in NHWC."""
+        if pictures.data_ptr() != output.data_ptr():
+            planes = self.planes(output)
+            planes.copy_(pictures.view(planes.shape))
         return output
 
     def export(self, tensor: Tensor) -> Any:

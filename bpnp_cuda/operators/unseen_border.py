@@ -2,19 +2,21 @@
 
 The scene is estimated on a larger canvas, blurred circularly, whose margin was not observed. The data step is then
 the circular one with the right values filled into the margin of y: those that leave `(HHᵀ + εI)⁻¹(y - Hx)` zero there.
-That is a linear system in the margin's pixels alone. CG solves it, with `HHᵀ + εI` as the preconditioner, from the
-last step's answer.
+That is a linear system in the margin's pixels alone. CG solves it, from the last step's answer. The first
+step has the furthest to go, and its errors are the ones that ring, so it gets most of the iterations.
 """
+
+import itertools
 
 import scipy.fft
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from bpnp_cuda.ops.backproject import Transfer, apply_filter
 
-CG_STEPS = 3
-SPARE_MARGIN = 4
+FIRST_CG_ITERATIONS = (12, 4, 2)  # each later step has one
+PRECONDITIONER_SHIFT = 0.02  # it is HHᵀ + (ε + shift)·I; with no shift it overshoots at the margin's edges
+SPARE_MARGIN = 2
 NEGLIGIBLE_MASS = 1e-4
 
 
@@ -30,6 +32,13 @@ def reach(psf: Tensor) -> tuple[int, int]:
     return radii[0], radii[1]
 
 
+def _bridged(y: Tensor, axis: int, before: int, after: int) -> Tensor:
+    """y with a margin that goes smoothly from its last line, around the canvas, to its first."""
+    t = torch.linspace(0, 1, before + after + 2, dtype=y.dtype, device=y.device)[1:-1].view(-1, *[1] * (3 - axis))
+    bridge = torch.lerp(y.narrow(axis, -1, 1), y.narrow(axis, 0, 1), t * t * (3 - 2 * t))
+    return torch.cat([bridge.narrow(axis, after, before), y, bridge.narrow(axis, 0, after)], axis)
+
+
 class UnseenBorderBlur:
     """H for PSFs (N or 1, C or 1, h, w), from a canvas to the images of `size` in its middle."""
 
@@ -39,16 +48,17 @@ class UnseenBorderBlur:
             2 * scipy.fft.next_fast_len((length + 1) // 2 + radius + SPARE_MARGIN, real=True)
             for length, radius in zip(size, reach(psf), strict=True)
         )
-        top, left = (height - size[0]) // 2, (width - size[1]) // 2
-        self.padding = (left, width - size[1] - left, top, height - size[0] - top)
+        top, left = (height - size[0]) // 4 * 2, (width - size[1]) // 4 * 2
+        self.padding = (top, height - size[0] - top), (left, width - size[1] - left)
         self._frame = (..., slice(top, top + size[0]), slice(left, left + size[1]))
         self.transfer = Transfer(psf, (height, width))
         unseen = torch.ones(height, width, dtype=torch.bool, device=psf.device)
         unseen[self._frame] = False
         self.margin = unseen.flatten().nonzero()[:, 0]
 
-    def observe(self, y: Tensor) -> "UnseenBorderData":
-        return UnseenBorderData(self, y)
+    def observe(self, y: Tensor, counted: tuple[slice, slice] = (slice(None), slice(None))) -> "UnseenBorderData":
+        """The data term for y. Its residual is that of the `counted` rows and columns."""
+        return UnseenBorderData(self, y, counted)
 
     def crop(self, x: Tensor) -> Tensor:
         """The part of a solver's estimate that was observed."""
@@ -58,9 +68,10 @@ class UnseenBorderBlur:
 class UnseenBorderData:
     """The data term of `y = crop(Hx) + noise`. It remembers its last guess at the margin."""
 
-    def __init__(self, blur: UnseenBorderBlur, y: Tensor) -> None:
-        self._blur = blur
-        self._filled = F.pad(y, blur.padding, mode="replicate").contiguous()
+    def __init__(self, blur: UnseenBorderBlur, y: Tensor, counted: tuple[slice, slice]) -> None:
+        self._blur, self._counted = blur, (..., *counted)
+        self._filled = _bridged(_bridged(y, 3, *blur.padding[1]), 2, *blur.padding[0]).contiguous()
+        self._iterations = itertools.chain(FIRST_CG_ITERATIONS, itertools.repeat(1))
 
     def first_guess(self) -> Tensor:
         return self._filled.clone()
@@ -69,7 +80,7 @@ class UnseenBorderData:
         blur, epsilon = self._blur, epsilon.contiguous()
         misfit = apply_filter(x, blur.transfer, epsilon, blur=1)
         torch.sub(self._filled, misfit, out=misfit)
-        residual = torch.linalg.vector_norm(blur.crop(misfit), dim=3).norm(dim=(1, 2))
+        residual = torch.linalg.vector_norm(blur.crop(misfit)[self._counted], dim=3).norm(dim=(1, 2))
         change = self._solve_margin(misfit, epsilon)
         for canvas in (misfit, self._filled):
             self._scatter(canvas, self._gather(canvas) + change)
@@ -84,7 +95,7 @@ class UnseenBorderData:
         return canvas
 
     def _solve_margin(self, misfit: Tensor, epsilon: Tensor) -> Tensor:
-        def gram(canvas: Tensor, power: int) -> Tensor:
+        def gram(canvas: Tensor, power: int, epsilon: Tensor = epsilon) -> Tensor:
             return self._gather(apply_filter(canvas, self._blur.transfer, epsilon, power=power))
 
         def dot(a: Tensor, b: Tensor) -> Tensor:  # float64 hides the order of the sum, which varies with the batch
@@ -97,8 +108,8 @@ class UnseenBorderData:
         error = gram(misfit, -1).neg_()
         change, direction = torch.zeros_like(error), torch.zeros_like(error)
         size = error.new_zeros((), dtype=torch.float64)
-        for _ in range(CG_STEPS):
-            preconditioned = gram(self._scatter(blank, error), 1)
+        for _ in range(next(self._iterations)):
+            preconditioned = gram(self._scatter(blank, error), 1, epsilon + PRECONDITIONER_SHIFT)
             last_size, size = size, dot(error, preconditioned)
             direction = preconditioned.addcmul_(ratio(size, last_size), direction)
             image = gram(self._scatter(blank, direction), -1)

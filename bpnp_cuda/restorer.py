@@ -1,0 +1,73 @@
+"""Restores a few pictures of one size: to the solvers' scale, through a method, and back. Nothing here waits for a GPU."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from bpnp_cuda.hot_pixels import least_spill, without_hot_pixels
+from bpnp_cuda.levels import exact_type, extremes, robust_range
+from bpnp_cuda.methods import Method, Problem
+from bpnp_cuda.noise import estimate_noise, sample_patches
+from bpnp_cuda.operators.circular import CircularBlur
+from bpnp_cuda.operators.unseen_border import UnseenBorderBlur, reach
+from bpnp_cuda.tiles import Tile, cut
+
+# The noise that the solvers are told, as a share of the range. Below the first, float32 rounding is amplified.
+LEAST_NOISE, MOST_NOISE = 5e-4, 1e3
+
+
+class Levels(NamedTuple):
+    """Of whole pictures, in their own units. Each is (N,) float64."""
+
+    black: Tensor
+    span: Tensor  # zero for a flat picture
+    noise: Tensor
+    finite: Tensor  # bool
+
+    def normalised(self, y: Tensor) -> Tensor:
+        """A float32 copy of y (N, ...), with black at zero and a range of one."""
+        black, span = self._like(y, exact_type(y))
+        return (y.to(black.dtype) - black).div_(torch.where(span > 0, span, 1)).float().contiguous()
+
+    def restored(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        black, span = self._like(x, dtype)
+        return torch.addcmul(black, x.to(dtype), span)
+
+    def _like(self, y: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        shape = (-1, *[1] * (y.ndim - 1))
+        return self.black.to(dtype).view(shape), self.span.to(dtype).view(shape)
+
+
+def measure(y: Tensor, noise: Tensor | None, data_range: tuple[float, float] | None) -> Levels:
+    """The levels of y (N, C, H, W), of any real type. `noise` (N,) and `data_range` are used where given."""
+    least, greatest = extremes(y)
+    if data_range is None:
+        black, span = robust_range(y, least, greatest)
+    else:
+        black, span = torch.full_like(least, data_range[0]), torch.full_like(least, data_range[1] - data_range[0])
+    levels = Levels(black, span, span, least.isfinite() & greatest.isfinite())
+    return levels._replace(
+        noise=estimate_noise(levels.normalised(sample_patches(y))) * span if noise is None else noise
+    )
+
+
+class Restorer:
+    """For PSFs (N or 1, C or 1, h, w) and pictures of `size`. It keeps the tiles and their transfer functions."""
+
+    def __init__(self, psf: Tensor, size: tuple[int, int], circular: bool, method: Method, precision: str) -> None:
+        self._method, self._precision, self._spill = method, precision, least_spill(psf).float()
+        self.tiles = cut(*size, reach(psf), circular, psf.shape[2:])
+        kind = CircularBlur if circular and len(self.tiles) == 1 else UnseenBorderBlur
+        self._blurs = {size: kind(psf, size) for size in {tile.size for tile in self.tiles}}
+
+    def iterate(self, y: Tensor, levels: Levels, tile: Tile) -> Iterator[tuple[Tensor, Tensor]]:
+        """After each iteration, the kept part of a tile of y and its residual, both on the solvers' scale."""
+        blur, inner = self._blurs[tile.size], (tile.rows.inner, tile.columns.inner)
+        noise = torch.where(levels.span > 0, levels.noise / levels.span, 0).clamp(LEAST_NOISE, MOST_NOISE).float()
+        y = without_hot_pixels(levels.normalised(tile.read(y)), self._spill, noise)
+        data = blur.observe(y, inner) if isinstance(blur, UnseenBorderBlur) else blur.observe(y)
+        del y
+        for x, residual in self._method.iterate(Problem(data, data.first_guess(), noise, self._precision)):
+            yield blur.crop(x)[(..., *inner)], residual
