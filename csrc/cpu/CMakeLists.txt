@@ -10,7 +10,7 @@ pybind11_add_module(_cpu NO_EXTRAS module.cpp runtime.cpp)
 # Link the sets from the oldest up. The linker keeps the first copy of an inline function that
 # several of them emit, and that copy must run wherever any of its callers does.
 function(add_instruction_set name)
-  add_library(${name} STATIC kernels.cpp backproject.cpp fft.cpp conv_stack.cpp winograd.cpp)
+  add_library(${name} STATIC kernels.cpp backproject.cpp fft.cpp conv_stack.cpp winograd.cpp nlm.cpp nlm_tile.cpp)
   target_compile_definitions(${name} PRIVATE BPNP_ISA=${name} BPNP_ISA_NAME="${name}")
   target_compile_options(${name} PRIVATE -ffp-contract=fast -fno-math-errno ${ARGN})
   target_link_libraries(_cpu PRIVATE ${name})

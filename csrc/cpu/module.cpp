@@ -1,5 +1,6 @@
 // bpnp_cuda._cpu: the kernels of each instruction set that this processor has.
 #include "common/bindings.h"
+#include "common/nlm_bindings.h"
 #include "cpu/kernels.h"
 
 namespace bpnp {
@@ -36,12 +37,14 @@ static void bind(pybind11::class_<Kernels>& table, const char* name, Result (*Ke
 
 PYBIND11_MODULE(_cpu, module) {
   bind_jobs(module);
+  bind_nlm_job(module);
   pybind11::class_<Kernels> table(module, "Kernels", pybind11::module_local());
   table.def_readonly("name", &Kernels::name);
   bind(table, "spectrum_shape", &Kernels::spectrum_shape);
   bind(table, "spectral", &Kernels::spectral);
   bind(table, "packed_size", &Kernels::packed_size);
   bind(table, "conv_stack", &Kernels::conv_stack);
+  bind(table, "nlm", &Kernels::nlm);
   module.def("supported", &supported);
 }
 
