@@ -22,6 +22,9 @@ METADATA = frozenset(
 )
 """The functions that need no values."""
 
+LEAST_PRODUCTS = 16
+"""The kernel transposes its input and output. That pays with this many pairs of channels for each one transposed."""
+
 
 class Deferred(Tensor):
     """A result with a shape and no memory. Once computed, this very object turns into a plain tensor.
@@ -60,6 +63,12 @@ def _fill(result: Deferred, value: Tensor) -> None:
         torch.utils.swap_tensors(result, value)
     except RuntimeError:
         result._value = value
+        with torch._C._DisableTorchDispatch(), torch._C._AutoDispatchBelowADInplaceOrView():
+            result.set_(value)  # for extensions that read its memory; autograd must not count it as a change
+
+
+def _version(tensor: Tensor) -> int | None:
+    return None if tensor.is_inference() else tensor._version
 
 
 def _is_channels_last(tensor: Tensor) -> bool:
@@ -77,6 +86,7 @@ class Chain:
         self._channels_last = [_is_channels_last(source)]  # as in torch, so that the same views are legal
         self._results: dict[int, weakref.ref[Deferred]] = {}
         self.inference = torch.is_inference_mode_enabled()
+        self._version = _version(source)
         self._lock = threading.RLock()
 
     def position(self, tensor: object) -> int | None:
@@ -95,6 +105,7 @@ class Chain:
         self._channels_last.append(channels_last)
         if overwrites is None:
             result = Tensor._make_wrapper_subclass(Deferred, shape, dtype=torch.float32, device=self.source.device)
+            torch._C._set_throw_on_mutable_data_ptr(result)  # or an extension could follow a null pointer
         else:
             result = overwrites
             del self._results[result._position]
@@ -112,6 +123,11 @@ class Chain:
             backend("native"),
         ):
             held = {position: result for position, ref in self._results.items() if (result := ref()) is not None}
+            if held and _version(self.source) != self._version:
+                raise RuntimeError(
+                    "TorchScript or another thread overwrote a convolution's input before its result was used; "
+                    "accelerate the parts of this module one by one"
+                )
             values = {0: self.source}
             for begin, end in itertools.pairwise(self._stops({0, *held})):
                 layout = torch.channels_last if self._channels_last[end] else torch.contiguous_format
@@ -138,14 +154,19 @@ class Chain:
             layers.append(Layer(step.weight, step.bias) if isinstance(step, Conv) else step.fold(layers.pop()))
         if not layers:
             return h
-        out = conv_stack(h, layers, Wiring(), reduced=self.reduced)
-        # The kernel spreads NaN and infinity over whole tiles, further than torch does. Looking would stall a GPU.
-        if out.is_cpu and not out.sum().isfinite():
-            for layer in layers:
-                self.listener.left(layer.weight, "its result has NaN or infinite values")
-            return self._run_in_torch(h, first, end, values)
-        self.listener.fused(layers)
-        return out
+        pairs = sum(layer.weight.numel() // 9 for layer in layers)
+        if pairs < LEAST_PRODUCTS * (h.shape[1] + self.shapes[end][1]):
+            reason = "its run is too short and narrow to gain"
+        else:
+            out = conv_stack(h, layers, Wiring(), reduced=self.reduced)
+            # The kernel spreads NaN and infinity over whole tiles, further than torch does. Looking would stall a GPU.
+            if not out.is_cpu or out.sum().isfinite():
+                self.listener.fused(layers)
+                return out
+            reason = "its result has NaN or infinite values"
+        for layer in layers:
+            self.listener.left(layer.weight, reason)
+        return self._run_in_torch(h, first, end, values)
 
     def _run_in_torch(self, h: Tensor, begin: int, end: int, values: dict[int, Tensor]) -> Tensor:
         if begin == end:

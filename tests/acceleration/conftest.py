@@ -24,6 +24,11 @@ class Net(nn.Module):
         return self.wiring(self, x, *args, **kwargs)
 
 
+@pytest.fixture(autouse=True)
+def _fuse_small_runs_too(monkeypatch):
+    monkeypatch.setattr("bpnp_cuda.acceleration.chain.LEAST_PRODUCTS", 0)
+
+
 @pytest.fixture(scope="session")
 def net():
     return Net

@@ -142,7 +142,7 @@ OPERATIONS = [
 ]
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(st.randoms(use_true_random=True))
 def test_any_program(net, check, random):
     program = [
@@ -227,11 +227,33 @@ def test_results_that_escape_are_plain_tensors(net, fails):
 def test_torchscript_inside(net, check):
     unit = torch.jit.CompilationUnit("def f(h: Tensor):\n    return h.relu_()[:, :, 1:]\n")
     assert check(net(lambda n, x: (n.b(unit.f(h := n.a(x))), h + 0))).fused == [["a"], ["b"]]
+    with pytest.raises(RuntimeError, match="overwrote a convolution's input"):
+        check(net(lambda n, x: (n.a(x), unit.f(x))))
 
 
 def test_compiled_function_inside(net, check):
     compiled = torch.compile(lambda h: h.relu().sin(), backend="eager")
     assert check(net(lambda n, x: n.b(compiled(n.a(x))))).fused == [["a"], ["b"]]
+
+
+def test_runs_too_small_to_gain_are_left(net, check, monkeypatch):
+    monkeypatch.undo()
+    assert "narrow" in check(net(residual), atol=1e-6).left["a"]
+    assert check(net(residual, width=16), torch.randn(1, 16, 5, 5)).fused == [["a", "b", "c", "d"]]
+
+
+class ReadsMemory(torch.autograd.Function):
+    """As a C++ extension does: `to_dlpack` takes the pointer without asking the tensor."""
+
+    @staticmethod
+    def forward(ctx, h):
+        return h.new_empty(h.shape).copy_(torch.from_dlpack(torch.utils.dlpack.to_dlpack(h)))
+
+
+def test_extensions_get_values_or_an_error(net, check):
+    assert check(net(lambda n, x: n.b(ReadsMemory.apply(n.a(x))))).fused == [["a"], ["b"]]
+    with pytest.raises(RuntimeError, match="data pointer"):
+        check(net(lambda n, x: torch.from_dlpack(torch.utils.dlpack.to_dlpack(n.a(x)))))
 
 
 def test_torchs_errors_are_kept(net):

@@ -162,8 +162,8 @@ def test_unfolded_training():
 @torch.no_grad()
 def test_accelerated_networks(size):
     x = torch.rand(2, 3, *size)
-    drunet = dinv.models.DRUNet(nc=(8, 16, 24, 32), nb=2, pretrained=None).eval()
-    for net, runs in (dinv.models.DnCNN(nf=16, pretrained=None), {20}), (drunet, {1, 4}):
+    drunet = dinv.models.DRUNet(nc=(16, 16, 24, 32), nb=2, pretrained=None).eval()
+    for net, runs in (dinv.models.DnCNN(nf=16, pretrained=None), {20}), (drunet, {4}):
         twin = bpnp.accelerate(net)
         assert isinstance(twin, dinv.models.Denoiser)
         assert {len(run) for run in explain(twin, x, 0.1).fused} == runs
