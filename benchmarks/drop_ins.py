@@ -1,6 +1,6 @@
 """Times each drop-in beside the code that it replaces. The deepinv rows need its environment:
 
-PYTHONPATH=. .venv-deepinv/bin/python -m benchmarks.drop_ins [--size 256] [WORD ...]
+.venv-deepinv/bin/python -m benchmarks.drop_ins [--size 256] [WORD ...]
 """
 
 import argparse

@@ -63,8 +63,9 @@ def _fill(result: Deferred, value: Tensor) -> None:
         torch.utils.swap_tensors(result, value)
     except RuntimeError:
         result._value = value
+        # Extensions may read its memory. Autograd must not count this as a change.
         with torch._C._DisableTorchDispatch(), torch._C._AutoDispatchBelowADInplaceOrView():
-            result.set_(value)  # for extensions that read its memory; autograd must not count it as a change
+            result.set_(value)  # type: ignore[call-overload]
 
 
 def _version(tensor: Tensor) -> int | None:

@@ -104,9 +104,8 @@ class Fusion(TorchFunctionMode):
         chain, vectors = self._ending_in(input), (running_mean, running_var, weight, bias)
         if not chain or training or running_mean is None or running_var is None or not eps > 0:
             return None
-        if against_tensors(chain.source, *vectors) or any(
-            v is not None and v.shape != chain.shapes[-1][1:2] for v in vectors
-        ):
+        fits = all(vector is None or vector.shape == chain.shapes[-1][1:2] for vector in vectors)
+        if not fits or against_tensors(chain.source, *vectors):
             return None
         return self._extend(input, BatchNorm(*vectors, eps))
 

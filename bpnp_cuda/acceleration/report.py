@@ -69,6 +69,8 @@ def explain(module: nn.Module, *args: Any, **kwargs: Any) -> Report:
     for part in module.modules():
         weight = part._parameters.get("weight")
         if isinstance(part, nn.modules.conv._ConvNd) and weight is not None and reporter.name(weight) not in fused:
-            reason = against_layer(part) or "its result was not used, or no accelerated forward called it"
+            reason = (
+                against_layer(part) or "no accelerated forward passed it to torch's conv2d, or its result was not used"
+            )
             report.left.setdefault(reporter.name(weight), reason)
     return report

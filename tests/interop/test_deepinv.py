@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from skimage.restoration import denoise_nl_means
 
 import bpnp_cuda as bpnp
 from bpnp_cuda.acceleration import explain
@@ -179,6 +180,18 @@ def test_our_dncnn_as_a_denoiser(tmp_path):
     y = theirs(torch.rand(1, *SIZE))
     assert isinstance(denoiser, dinv.models.Denoiser)
     assert_close(optimiser("HQS", denoiser)(y, physics), optimiser("HQS", net)(y, theirs), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["PGD", "HQS", "ADMM", "DPIR"])
+def test_nlm_as_a_denoiser(name):
+    def scikit_image(x, sigma):
+        options = {"patch_size": 3, "patch_distance": 2, "h": 0.8 * float(sigma), "sigma": float(sigma)}
+        return torch.from_numpy(denoise_nl_means(x[0].double().numpy(), channel_axis=0, **options))[None].float()
+
+    physics, theirs = pair("BlurFFT", SIZE, psf())
+    y = theirs(torch.linspace(0, 1, SIZE[2]).expand(1, *SIZE)) + 0.03 * torch.randn(1, *SIZE)
+    actual = optimiser(name, ours.NLM(patch_size=3, patch_distance=2))(y, physics)
+    assert_close(actual, optimiser(name, scikit_image)(y, theirs), atol=1e-3)
 
 
 @torch.no_grad()

@@ -5,7 +5,7 @@ from typing import Any
 import deepinv
 from torch import Tensor
 
-import bpnp_cuda
+from bpnp_cuda.denoisers import nlm
 from bpnp_cuda.ops.native import check_images, per_image, working_type
 from bpnp_cuda.solvers import protocols
 
@@ -33,4 +33,4 @@ class NLM(Denoiser):
     """Non-local means, which deepinv lacks. It takes the arguments of `bpnp_cuda.NLM`."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(bpnp_cuda.NLM(*args, **options))
+        super().__init__(nlm.NLM(*args, **options))
