@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*|^```.*")  # but not a spreadsheet's error, such as #DIV/0!
 _TYPED = str.maketrans({"−": "-", "[": " ", "]": " ", "\xa0": " ", "\x1a": None})
 
 
@@ -36,34 +37,44 @@ def _counts(values: np.ndarray) -> bool:
     return len(values) > 2 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
 
-def read_text(path: Path) -> np.ndarray:
-    text = path.read_text("utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise ValueError("it is UTF-16 or not text; save it as UTF-8")
-    lines = [line.partition("#")[0] for line in text.translate(_TYPED).splitlines()]
+def _grid(lines: list[str]) -> tuple[np.ndarray, list[int], bool]:
+    """The cells below any titles and column names, the number of each row's line, and whether there were such words."""
     rows = {number: cells for number, cells in enumerate(_split(lines), 1) if any(cells)}
-    labelled = False
-    for number, cells in list(rows.items()):  # titles and column names
+    count = len(rows)
+    for number, cells in list(rows.items()):
         numeric = [_number(cell) is not None for cell in cells if cell]
-        if numeric[0] or (all(numeric[1:] or [False]) and len(numeric) > 2):
+        if numeric[0] or 2 * sum(numeric) > len(numeric):
             break
-        labelled = True
         del rows[number]
     if not rows:
         raise ValueError("it holds no rows of numbers; save one row of the PSF on each line")
     width = max(map(len, rows.values()))
-    cells_of = np.array([cells + [""] * (width - len(cells)) for cells in rows.values()], object)
-    cells_of = cells_of[:, (cells_of != "").any(0)]
-    numbers = list(rows)
-    table = np.array([[_number(cell) for cell in cells] for cells in cells_of], float)
-    if cells_of[0, 0] == "" and _counts(table[0, 1:]):  # numbered columns and rows
-        cells_of, table, numbers = cells_of[1:, 1:], table[1:, 1:], numbers[1:]
-    for row, column in np.argwhere(np.isnan(table))[:1]:
-        found = f"has {cells_of[row, column][:40]!r} in" if cells_of[row, column] else "has nothing in"
-        raise ValueError(f"line {numbers[row]} {found} column {column + 1}; give every row the same count of numbers")
-    commas = [cell for cell in cells_of.flat if "," in cell]
-    if commas and all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell) for cell in commas):
-        raise ValueError(f"{commas[0]!r} may be thousands or a decimal; save the numbers without commas in them")
+    grid = np.array([cells + [""] * (width - len(cells)) for cells in rows.values()], object)
+    used = np.flatnonzero((grid != "").any(0))
+    return grid[:, used[0] : used[-1] + 1], list(rows), len(rows) < count
+
+
+def _refuse_unclear_marks(grid: np.ndarray) -> None:
+    marked = [cell for cell in grid.flat if "," in cell or "." in cell]
+    grouped = marked and all(re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell) for cell in marked)
+    if grouped and ("," in marked[0] or any(cell.isdigit() and len(cell) > 1 for cell in grid.flat)):
+        raise ValueError(f"{marked[0]!r} may be thousands or a decimal; save the numbers without a thousands mark")
+    if grid.shape[1] == 2 and not marked and set(grid[:, 0]) == {"0"}:
+        raise ValueError("it may be two columns, or one with decimal commas; save it with decimal points")
+
+
+def read_text(path: Path) -> np.ndarray:
+    text = path.read_text("utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise ValueError("it is UTF-16 or not text; save it as UTF-8")
+    grid, numbers, labelled = _grid([_COMMENT.sub("", line) for line in text.translate(_TYPED).splitlines()])
+    table = np.array([[_number(cell) for cell in cells] for cells in grid], float)
+    if grid[0, 0] == "" and _counts(table[0, 1:]):  # numbered columns and rows
+        grid, table, numbers = grid[1:, 1:], table[1:, 1:], numbers[1:]
+    for row, column in np.argwhere(~np.isfinite(table))[:1]:
+        found = repr(grid[row, column][:40]) if grid[row, column] else "nothing"
+        raise ValueError(f"line {numbers[row]} has {found} in column {column + 1}; fill every row with plain numbers")
+    _refuse_unclear_marks(grid)
     if min(table.shape) > 1 and _counts(table[0]):
         if (table[1:] % 1 == 0).all():
             raise ValueError(f"line {numbers[0]} counts up, as column numbers do; remove it, or save the PSF as .npy")

@@ -80,7 +80,11 @@ def test_text_as_people_save_it(tmp_path, text):
         (b"0,1,2\n4,9,4\n1,1,1", "counts up"),
         (b"1,200\t900\n3\t4", "thousands"),
         ("1 2\n3 4".encode("utf-16"), "UTF-8"),
-        (b"0 0\n0 0", "sums to zero"),
+        (b"0 0 0\n0 0 0", "sums to zero"),
+        (b"1.200;900\n3;4", "thousands"),
+        (b"0,25\n0,5\n0,25", "decimal commas"),
+        (b"#DIV/0!,5,3\n4,5,6", "line 1 has '#DIV/0!'"),
+        (b"1,,3\n4,,6", "line 1 has nothing in column 2"),
     ],
 )
 def test_bad_text_names_the_cause(tmp_path, content, cause):
