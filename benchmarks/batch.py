@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 import resource
 import shutil
 import struct
@@ -37,7 +38,7 @@ def picture(height: int, width: int, dtype: str = "uint8", colour: bool = True) 
     rows, columns = (abs((RNG.integers(512) + np.arange(length)) % 1022 - 511) for length in (height, width))
     scene = SCENE[rows][:, columns, slice(None) if colour else 1]
     scene += 0.01 * RNG.standard_normal(scene.shape, np.float32)
-    return (scene.clip(0, 1) * {"uint8": 255, "uint16": 40000, "float32": 1}[dtype]).astype(dtype)
+    return (scene.clip(0, 1) * {"uint8": 255, "uint16": 40000, "float32": 1}[dtype]).astype(dtype, order="C")
 
 
 def write_mixed(folder: Path, count: int, sizes: list[tuple[int, int]]) -> list[np.ndarray]:
@@ -60,6 +61,11 @@ def timed(run: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def clocks() -> np.ndarray:
+    """Elapsed seconds, and the processor's for this process and its children."""
+    return np.array([time.perf_counter(), sum(os.times()[:4])])
+
+
 def command(source: Path, output: Path, psf: str = PSF, cap: int | None = None) -> tuple[float, float, list[str]]:
     """The seconds, the peak megabytes and the lines of one whole command, in `cap` bytes of address space."""
     arguments = [sys.executable, "-c", MEASURED, "deblur", str(source), "--psf", psf, "-o", str(output)]
@@ -72,7 +78,7 @@ def command(source: Path, output: Path, psf: str = PSF, cap: int | None = None) 
 
 def throughput(work: Path) -> None:
     """200 mixed files, against the solver on the same pictures in memory, one by one or in batches."""
-    images = write_mixed(work / "in", 200, [(256, 256), (321, 481), (200, 300), (480, 640)])
+    images = write_mixed(work / "in", 200, [(96, 128), (128, 128), (161, 241), (192, 256)])
     groups: dict[object, list[np.ndarray]] = {}
     for image in images:
         groups.setdefault((image.shape, image.dtype), []).append(image)
@@ -80,22 +86,31 @@ def throughput(work: Path) -> None:
     deblurrer = bpnp.Deblurrer(bpnp.psf.parse(PSF))
     deblur_files([work / "in" / "0.png", work / "in" / "1.png"], PSF, work / "warm")
     print(f"{sum(image.shape[0] * image.shape[1] for image in images) / 1e6:.1f} megapixels")
-    for inputs in (images, batches):
-        solver = timed(lambda: [deblurrer(image).shape for image in inputs])  # noqa: B023
-        files = timed(lambda: deblur_files(work / "in", PSF, work / "out"))
-        shutil.rmtree(work / "out")
-        how = "one by one" if inputs is images else "in batches"
-        print(f"solver {how} {solver:.2f} s, files {files:.2f} s: {solver / files:.0%}")
+    singly = timed(lambda: [deblurrer(image).shape for image in images])
+    files = timed(lambda: deblur_files(work / "in", PSF, work / "out"))
+    batched = timed(lambda: [deblurrer(batch).shape for batch in batches])
+    print(f"solver {singly:.2f} s one by one, {batched:.2f} s in batches; files {files:.2f} s")
+    print(f"{min(singly, batched) / files:.0%} of the faster")
 
 
 def large(work: Path) -> None:
     """A 48-megapixel RGB file, against one of a megapixel."""
     tifffile.imwrite(work / "small.tif", picture(1000, 1000))
     tifffile.imwrite(work / "large.tif", picture(6000, 8000))
-    small = [deblur_files(work / "small.tif", PSF, work / f"small{turn}").seconds for turn in range(4)][1:]
-    seconds, peak, lines = command(work / "large.tif", work / "out")
+
+    def small(output: str) -> np.ndarray:
+        start = clocks()
+        deblur_files(work / "small.tif", PSF, work / output)
+        return clocks() - start
+
+    small("warm")
+    before, start = small("before"), clocks()
+    _, peak, lines = command(work / "large.tif", work / "out")
+    big, little = (clocks() - start) / 48, (before + small("after")) / 2
     print(lines[-1].partition(" Report")[0])
-    print(f"peak {peak:.0f} MB; {seconds / 48:.3f} s a megapixel, against {np.median(small):.3f} s for the small file")
+    print(f"peak {peak:.0f} MB")
+    for clock, ours, theirs in zip(("elapsed", "processor"), big, little, strict=True):
+        print(f"{clock} seconds a megapixel: {ours:.2f}, against {theirs:.2f} for the small file: {ours / theirs:.2f}×")
 
 
 def kills(work: Path) -> None:

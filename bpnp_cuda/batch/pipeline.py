@@ -121,7 +121,7 @@ def run_here(tasks: Iterator[Task], settings: Settings, finish: Finish, advance:
 
     def feed() -> None:
         with ThreadPoolExecutor(FILE_THREADS, "bpnp-file") as files, contextlib.closing(queue):
-            dispatch(tasks, lambda task: files.submit(deblur_file, task, queue), lambda: FILE_THREADS, finish)
+            dispatch(tasks, lambda task: files.submit(deblur_file, task, queue), lambda: 2 * FILE_THREADS, finish)
 
     with ThreadPoolExecutor(1 + len(others), "bpnp-pipeline") as threads, contextlib.closing(queue):
         feeding = threads.submit(feed)

@@ -57,6 +57,8 @@ class File(Picture):
         with _strictly():
             # Each file of a multi-file OME set is an input of its own.
             self.tiff = tiff = resources.enter_context(tifffile.TiffFile(path, _multifile=False))
+            if not tiff.pages:
+                raise EOFError("it has no pages")
             self.first = tiff.pages.first
             self._check(self.first)
             self.sizes = [self._check(page) for page in self._pages()]

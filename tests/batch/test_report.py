@@ -35,7 +35,13 @@ def test_the_slider_moves_and_names_stay_text(folder, out, tmp_path):
     (tmp_path / "probe.html").write_text(PROBE)
     flags = "--headless --no-sandbox --disable-gpu --allow-file-access-from-files --dump-dom"
     offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"]
-    command = [CHROMIUM, *flags.split(), *offline, f"--user-data-dir={tmp_path}/profile", f"file://{tmp_path}/probe.html"]
+    command = [
+        CHROMIUM,
+        *flags.split(),
+        *offline,
+        f"--user-data-dir={tmp_path}/profile",
+        f"file://{tmp_path}/probe.html",
+    ]
     dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     seen = json.loads(html.unescape(re.search("<pre>(.*)</pre>", dom)[1]))
     assert "80%" in seen["clips"][0] and "20%" in seen["clips"][1]
