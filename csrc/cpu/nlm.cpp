@@ -27,17 +27,17 @@ Weigh box_weigher(int64_t channels) {
   return channels == 1 ? weigh_boxes<Taps, 1> : channels == 3 ? weigh_boxes<Taps, 3> : weigh_boxes<Taps, 0>;
 }
 
-template <NlmMode Mode>
+template <bool Slow>
 Weigh patch_weigher(int taps) {
-  return taps == 5 ? weigh_patches<Mode, 5> : taps == 7 ? weigh_patches<Mode, 7> : weigh_patches<Mode, 0>;
+  return taps == 5 ? weigh_patches<Slow, 5> : taps == 7 ? weigh_patches<Slow, 7> : weigh_patches<Slow, 0>;
 }
 
 Weigh weigher(const NlmJob& job) {
-  if (job.mode == NlmMode::kSlow) return patch_weigher<NlmMode::kSlow>(job.taps());
-  if (job.mode != NlmMode::kFast) return patch_weigher<NlmMode::kSymmetric>(job.taps());
+  if (job.mode == NlmMode::kSlow) return patch_weigher<true>(job.taps());
+  if (job.mode != NlmMode::kFast) return patch_weigher<false>(job.taps());
   constexpr Weigh (*kBoxes[])(int64_t) = {box_weigher<2>, box_weigher<4>, box_weigher<6>, box_weigher<8>,
                                           box_weigher<10>};
-  return job.taps() <= 10 ? kBoxes[job.taps() / 2 - 1](job.guide.channels) : weigh_patches<NlmMode::kFast, 0>;
+  return job.taps() <= 10 ? kBoxes[job.taps() / 2 - 1](job.guide.channels) : weigh_large_boxes;
 }
 
 constexpr void (*kGathers[kLargestGroup])(const GatherRow&) = {gather<1>, gather<2>, gather<3>, gather<4>,
@@ -89,7 +89,7 @@ class Worker {
     int64_t size = 0;
     const auto take = [&](int64_t count) { return size += count, memory ? memory + size - count : nullptr; };
     for (TilePlanes* planes : {&guide_, &values_, &shares_, &sums_}) planes->data = take(planes->size(tiling_.rows));
-    history_ = take(kLargestGroup * tiling_.positions * (job_.taps() - 1));
+    history_ = take(kLargestGroup * tiling_.positions * job_.taps());
     take(kLargestGroup - 1);
     weights_ = take(2 * kLargestGroup * weight_stride_);
     row_ = take(tiling_.positions * job_.out.channels + job_.taps() - 1);

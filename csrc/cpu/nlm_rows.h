@@ -24,7 +24,7 @@ struct Weighing {
   int positions, taps;
   int64_t channels, guide_stride, share_stride;  // the strides are between rows
   const float* tap;
-  Vec* history;  // for each offset of a sweep, taps - 1 rows of what the patches' earlier rows add up to
+  Vec* history;  // for each offset of a sweep, up to `taps` rows of what the patches' earlier rows add up to
   Vec* weights;  // for each offset of a sweep, the weights of a step's two rows
   int64_t weight_stride;
   Vec* errors;  // scratch for positions + taps - 1 vectors
@@ -112,47 +112,77 @@ void weigh_boxes(const Weighing& all, const WeighStep& step) {
   for (; g < step.group; ++g) weigh_box_rows<Taps, Channels, 1>(all, step, g);
 }
 
-// Any mode and any patch.
-template <NlmMode Mode, int Taps>
+// Fills all.errors for row r of a step's weights: those of offset r / 2, in the step's first or second row.
+BPNP_INLINE void row_errors(const Weighing& all, const WeighStep& step, int r) {
+  const int64_t channels = all.channels, down = r % 2 * all.guide_stride;
+  const float noise_floor = all.weight.noise_floor;
+  const Vec *own = step.own + down, *other = step.other + down + r / 2 * channels;
+  for (Vec *error = all.errors, *end = error + all.positions + all.taps - 1; error != end; ++error) {
+    *error = channels == 1   ? pixel_error<1>(own, other, 1, noise_floor)
+             : channels == 3 ? pixel_error<3>(own, other, 3, noise_floor)
+                             : pixel_error<0>(own, other, channels, noise_floor);
+    own += channels, other += channels;
+  }
+}
+
+// Fast mode at a cost that does not grow with the patch. Both ways, the errors are cut into blocks about as long as
+// a box, which is then the end of one block plus the start of the next (van Herk's scheme), with no subtraction.
+inline void weigh_large_boxes(const Weighing& all, const WeighStep& step) {
+  const NlmWeight weight = all.weight;
+  const int taps = all.taps, positions = all.positions;
+  Vec* along = all.errors;
+  for (int r = 0; r < 2 * step.group; ++r) {
+    row_errors(all, step, r);
+    for (int block = 0; block < positions; block += taps) {
+      Vec end{}, start{};
+      for (int i = block + taps - 1; i >= block; --i) along[i] = end += along[i];
+      for (int i = block + 1; i < std::min(block + taps, positions); ++i) along[i] += start += along[i + taps - 1];
+    }
+    // A row of the history holds the last block's end from there on, until this block's row replaces it.
+    const int slot = (2 * step.index + r % 2) % (taps - 1);
+    Vec *history = all.history + r / 2 * positions * taps, *start = history + (taps - 1) * positions;
+    if (slot == 0) {
+      for (int i = (taps - 2) * positions - 1; i >= 0; --i) history[i] += history[i + positions];
+      std::fill_n(start, positions, Vec{});
+    }
+    Vec *end = history + slot * positions, *weights = all.weights + r * all.weight_stride;
+    for (int i = 0; i < positions; ++i) {
+      const Vec entering = along[i], error = end[i] + (start[i] += entering);
+      end[i] = entering;
+      weights[i] = weight.approximate(error, weight.cutoff);
+    }
+  }
+}
+
+// Slow mode, or the guided ones.
+template <bool Slow, int Taps>
 void weigh_patches(const Weighing& all, const WeighStep& step) {
   const NlmWeight weight = all.weight;
   const int taps = Taps ? Taps : all.taps, positions = all.positions;
-  const int64_t channels = all.channels;
   float tap[Taps ? Taps : kLargestPatch];
-  for (int j = 0; j < taps; ++j) tap[j] = Mode == NlmMode::kSlow ? all.tap[j] : 1.0f;
-  Vec* errors = all.errors;
+  for (int j = 0; j < taps; ++j) tap[j] = Slow ? all.tap[j] : 1.0f;
+  const Vec* errors = all.errors;
   for (int r = 0; r < 2 * step.group; ++r) {
-    const int g = r / 2, row = r % 2;
-    const Vec *own = step.own + row * all.guide_stride, *other = step.other + row * all.guide_stride + g * channels;
-    for (int i = 0; i < positions + taps - 1; ++i, own += channels, other += channels)
-      errors[i] = channels == 1   ? pixel_error<1>(own, other, 1, weight.noise_floor)
-                  : channels == 3 ? pixel_error<3>(own, other, 3, weight.noise_floor)
-                                  : pixel_error<0>(own, other, channels, weight.noise_floor);
-
-    int slots[Taps ? Taps : kLargestPatch];  // of the history's rows, from the oldest
-    for (int j = 0; j < taps; ++j) slots[j] = (2 * step.index + row + j) % (taps - 1);
+    row_errors(all, step, r);
+    const int g = r / 2, row = r % 2, oldest = (2 * step.index + row) % (taps - 1);
     const Vec* own_shares = step.own_shares + row * all.share_stride;
-    const Vec* other_shares = step.other_shares + row * all.share_stride;
+    const Vec* other_shares = step.other_shares + row * all.share_stride + g;
     const float hat = step.hats[g];
     Vec *history = all.history + g * positions * (taps - 1), *weights = all.weights + r * all.weight_stride;
     for (int i = 0; i < positions; ++i, history += taps - 1) {
-      Vec along = tap[0] * errors[i], error = tap[0] * history[slots[0]], peak = error;
+      Vec along = tap[0] * errors[i], error = tap[0] * history[oldest], peak = error;
       for (int j = 1; j < taps; ++j) along += tap[j] * errors[i + j];
       for (int j = 1; j < taps - 1; ++j) {
-        error += tap[j] * history[slots[j]];
+        error += tap[j] * history[oldest + j < taps - 1 ? oldest + j : oldest + j - (taps - 1)];
         peak = peak > error ? peak : error;
       }
       error += tap[taps - 1] * along;
-      history[slots[0]] = along;
-      if constexpr (Mode == NlmMode::kFast) {
-        weights[i] = weight.approximate(error, weight.cutoff);
-      } else {
-        const Vec a = own_shares[i], b = other_shares[i + g], share = a < b ? a : b;
-        if constexpr (Mode == NlmMode::kSlow)  // the cutoff applies before each row of the patch, not after the last
-          weights[i] = peak <= weight.cutoff ? share * weight.approximate(error, weight.negligible) : Vec{};
-        else
-          weights[i] = share * hat * weight.exact(error);
-      }
+      history[oldest] = along;
+      const Vec a = own_shares[i], b = other_shares[i], share = a < b ? a : b;
+      if constexpr (Slow)  // the cutoff applies before each row of the patch, not after the last
+        weights[i] = peak <= weight.cutoff ? share * weight.approximate(error, weight.negligible) : Vec{};
+      else
+        weights[i] = share * hat * weight.exact(error);
     }
   }
 }

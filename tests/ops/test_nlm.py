@@ -58,6 +58,10 @@ def test_tiny_images_and_seams_between_tiles(device, size, fast):
     assert_matches_skimage(device, (2, 1, *size), 5, 3, fast)
 
 
+def test_large_patches_on_a_wide_image(device):
+    assert_matches_skimage(device, (1, 1, 30, 450), 15, 1, True)
+
+
 @given(st.tuples(*[st.integers(1, top) for top in (2, 7, 20, 40)]), st.integers(2, 8), st.integers(0, 4), st.booleans())
 def test_any_batch_is_scikit_images(device, shape, patch, distance, fast):
     assert_matches_skimage(device, shape, patch, distance, fast)
@@ -88,14 +92,16 @@ def test_a_large_offset_costs_no_accuracy(device, fast):
     assert_close_but_for_the_cutoff(ours.cpu() - offset, twin.nlm(x, level.cpu(), level.cpu(), 5, 2, fast))
 
 
-@pytest.mark.parametrize("options", MODES)
+@pytest.mark.parametrize("options", [*MODES, {"patch_size": 13}])
 @pytest.mark.parametrize("value", [1e12, torch.inf, torch.nan])
 def test_a_wild_pixel_reaches_no_further_than_its_pairs(device, options, value):
-    x, denoise = scene(1, 1, 24, 40).to(device), bpnp.NLM(5, 2, **options)
+    x, denoise = scene(1, 1, 24, 40).to(device), bpnp.NLM(patch_distance=2, **options)
+    reach = 2 + denoise.patch_size // 2
+    near = np.s_[..., 9 - reach : 10 + reach, 9 - reach : 10 + reach]
     clean = denoise(x, 0.05)
-    x[0, 0, 5, 7] = value
+    x[0, 0, 9, 9] = value
     spoilt = denoise(x, 0.05)
-    spoilt[..., 1:10, 3:12] = clean[..., 1:10, 3:12]
+    spoilt[near] = clean[near]
     assert (spoilt - clean).abs().max() < 1e-6
 
 
