@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(bpnp_cuda LANGUAGES NONE)
 
 option(BPNP_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(BPNP_EMULATOR "Build only the emulator, which runs the CUDA source on the processor" OFF)
 
 include(CheckLanguage)
 check_language(CXX)
@@ -32,4 +33,13 @@ if(BPNP_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+file(GLOB BPNP_CUDA_SOURCES CONFIGURE_DEPENDS csrc/cuda/*.cu)
+if(BPNP_EMULATOR)
+  add_subdirectory(tests/emulator)
+  return()
+endif()
+
 add_subdirectory(csrc/cpu)
+if(NOT BPNP_SANITIZE AND NOT "$ENV{BPNP_CUDA}" STREQUAL "0")
+  add_subdirectory(csrc/cuda)
+endif()

@@ -31,6 +31,6 @@ class CMakeBuild(build_ext):
 
 
 setup(
-    ext_modules=[Extension(f"bpnp_cuda.{name}", sources=[], optional=True) for name in ("_cpu",)],
+    ext_modules=[Extension(f"bpnp_cuda.{name}", sources=[], optional=True) for name in ("_cpu", "_cuda")],
     cmdclass={"build_ext": CMakeBuild},
 )

@@ -21,10 +21,14 @@ def _plane_shape(x: Tensor) -> tuple[int, ...]:
     return tuple(core_of(x).kernels.spectrum_shape(int(x.shape[2]), int(x.shape[3])))
 
 
+def _aligned(tensor: Tensor) -> Tensor:
+    """GPUs read pairs of floats, and a view may start in the middle of one."""
+    return tensor.clone() if tensor.data_ptr() % 8 else tensor
+
+
 def _launch(
     mode: int,
     x: Tensor,
-    out: Tensor,
     transfer: Tensor | None = None,
     epsilon: Tensor | None = None,
     observed: Tensor | None = None,
@@ -32,16 +36,15 @@ def _launch(
     residual: Tensor | None = None,
     blur: int = 0,
     power: int = 0,
-) -> None:
-    x, core, plane, (images, channels) = x.contiguous(), core_of(x), _plane_shape(x), x.shape[:2]
+) -> Tensor:
+    check_images(x)
+    x, core, plane, (images, channels) = _aligned(x.contiguous()), core_of(x), _plane_shape(x), x.shape[:2]
+    transfer, observed = (None if spectra is None else _aligned(spectra) for spectra in (transfer, observed))
     lead = (
         (1, 1) if transfer is None else (1 if len(transfer) == 1 else images, 1 if transfer.shape[1] == 1 else channels)
     )
-    job = core.module.SpectralJob(
-        mode,
-        x.shape,
-        address(x, "x", x.shape, x),
-        out.data_ptr(),
+    source = address(x, "x", x.shape, x)
+    rest = (
         address(transfer, "transfer", (*lead, *plane), x),
         *lead,
         address(observed, "observed", (images, channels, *plane), x),
@@ -51,7 +54,15 @@ def _launch(
         blur,
         power,
     )
-    core.kernels.spectral(job, core.context(x))
+    if core.has_fft(*x.shape[2:]):
+        out = x.new_empty((images, channels, *plane) if mode == _SPECTRUM else x.shape)
+        core.run("spectral", core.module.SpectralJob(mode, x.shape, source, out.data_ptr(), *rest), x)
+        return out
+    half = torch.fft.rfft2(x).contiguous()
+    if mode == _SPECTRUM:
+        return torch.view_as_real(half).unsqueeze(-1)
+    core.run("spectral_pointwise", core.module.SpectralJob(mode, x.shape, half.data_ptr(), half.data_ptr(), *rest), x)
+    return torch.fft.irfft2(half, x.shape[2:], norm="forward").contiguous()
 
 
 @torch.library.register_fake("bpnp::spectrum", lib=LIBRARY)
@@ -72,21 +83,16 @@ def _new_image(x: Tensor, *_: object) -> Tensor:
 
 
 def _spectrum(x: Tensor) -> Tensor:
-    out = _new_spectrum(x)
-    _launch(_SPECTRUM, x, out)
-    return out
+    return _launch(_SPECTRUM, x)
 
 
 def _back_project(x: Tensor, transfer: Tensor, observed: Tensor, epsilon: Tensor, eta: Tensor) -> tuple[Tensor, Tensor]:
-    out, residual = _new_step(x)
-    _launch(_STEP, x, out, transfer, epsilon, observed, eta, residual)
-    return out, residual
+    residual = x.new_empty(x.shape[:1])
+    return _launch(_STEP, x, transfer, epsilon, observed, eta, residual), residual
 
 
 def _apply_filter(x: Tensor, transfer: Tensor, epsilon: Tensor, blur: int, power: int) -> Tensor:
-    out = _new_image(x)
-    _launch(_FILTER, x, out, transfer, epsilon, blur=blur, power=power)
-    return out
+    return _launch(_FILTER, x, transfer, epsilon, blur=blur, power=power)
 
 
 LIBRARY.impl("spectrum", _spectrum, "CompositeExplicitAutograd")
@@ -137,13 +143,13 @@ def back_project(
     x: Tensor, transfer: Transfer, observed: Spectrum, epsilon: Tensor, eta: Tensor
 ) -> tuple[Tensor, Tensor]:
     """`backproject_twin.back_project`, on a native kernel where one applies."""
-    native = runs_natively(x, transfer.planes, observed.planes, epsilon, eta)
+    native = runs_natively(x, transfer.planes, observed.planes, epsilon, eta, kernel="backproject")
     op = torch.ops.bpnp.back_project.default if native else twin.back_project
     return op(x, transfer.form(x, native), observed.form(x, native), epsilon, eta)
 
 
 def apply_filter(x: Tensor, transfer: Transfer, epsilon: Tensor, *, blur: int = 0, power: int = 0) -> Tensor:
     """`backproject_twin.apply_filter`, on a native kernel where one applies."""
-    native = runs_natively(x, transfer.planes, epsilon)
+    native = runs_natively(x, transfer.planes, epsilon, kernel="backproject")
     op = torch.ops.bpnp.apply_filter.default if native else twin.apply_filter
     return op(x, transfer.form(x, native), epsilon, blur, power)

@@ -8,9 +8,11 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from bpnp_cuda.ops import conv_stack_twin as twin
 from bpnp_cuda.ops.conv_stack_twin import Layer, Wiring
-from bpnp_cuda.ops.native import LIBRARY, Core, address, check_images, core_of, runs_natively, working_type
+from bpnp_cuda.ops.cores import Core
+from bpnp_cuda.ops.native import LIBRARY, address, check_images, core_of, runs_natively, working_type
 
 PRECISIONS = ("float32", "reduced")
+ARITHMETICS = ("float32", "tf32", "reduced")  # Precision in csrc/common/conv_stack.h
 
 LIBRARY.define(
     "conv_stack(Tensor x, Tensor? level, Tensor[] weights, Tensor?[] biases, float[] slopes, Tensor?[] scales,"
@@ -69,6 +71,32 @@ def _new_output(
     return x.new_empty((x.shape[0], _output_channels(x, weights, shortcuts, wiring), *x.shape[2:]))
 
 
+def _tf32_is_allowed() -> bool:
+    """Torch's switch for convolutions. From 2.9 on, reading the old one is an error once the new one has been set."""
+    cudnn = torch.backends.cudnn
+    return cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
+
+
+def launch(x: Tensor, layers: Sequence[Layer], wiring: Wiring, level: Tensor | None, arithmetic: str) -> Tensor:
+    """The native kernel itself, with nothing coarser than `arithmetic`, which is one of ARITHMETICS."""
+    core, weights = core_of(x), [layer.weight for layer in layers]
+    channels = _output_channels(x, weights, [layer.shortcut for layer in layers], wiring)
+    out = x.new_empty((x.shape[0], channels, *x.shape[2:]))
+    # These lists keep the buffers alive until the kernel returns.
+    packed = [_packed_buffer(weight, core) if core.keeps_packed_weights else None for weight in weights]
+    weights = [weight.contiguous() for weight in weights]
+    described = []
+    for weight, buffer, (_, bias, slope, scale, shortcut) in zip(weights, packed, layers, strict=True):
+        outputs, inputs, _, _ = shape = weight.shape
+        pointers = address(weight, "weight", shape, x), 0 if buffer is None else buffer.data_ptr()
+        vectors = address(bias, "bias", (outputs,), x), address(scale, "scale", (outputs,), x)
+        described.append((inputs, outputs, *pointers, *vectors, slope, shortcut))
+    arrays = x.data_ptr(), x.stride(), address(out, "x", out.shape, x), address(level, "level", (len(x),), x)
+    job = core.module.ConvStackJob(x.shape, *arrays, described, *wiring, ARITHMETICS.index(arithmetic))
+    core.run("conv_stack", job, x)
+    return out
+
+
 def _conv_stack(
     x: Tensor,
     level: Tensor | None,
@@ -79,24 +107,9 @@ def _conv_stack(
     shortcuts: list[int],
     *options: int,
 ) -> Tensor:
-    out, core = _new_output(x, level, weights, biases, slopes, scales, shortcuts, *options), core_of(x)
-    # These lists keep the buffers alive until the kernel returns.
-    packed = [_packed_buffer(weight, core) for weight in weights]
-    weights = [weight.contiguous() for weight in weights]
-    layers = []
-    for weight, buffer, bias, slope, scale, shortcut in zip(
-        weights, packed, biases, slopes, scales, shortcuts, strict=True
-    ):
-        outputs, inputs, _, _ = shape = weight.shape
-        pointers = address(weight, "weight", shape, x), buffer.data_ptr()
-        vectors = address(bias, "bias", (outputs,), x), address(scale, "scale", (outputs,), x)
-        layers.append((inputs, outputs, *pointers, *vectors, slope, shortcut))
-    destination = address(out, "x", out.shape, x)  # out has the type of x
-    job = core.module.ConvStackJob(
-        x.shape, x.data_ptr(), x.stride(), destination, address(level, "level", (len(x),), x), layers, *options[:-1]
-    )
-    core.kernels.conv_stack(job, core.context(x))
-    return out
+    layers = [Layer(*fields) for fields in zip(weights, biases, slopes, scales, shortcuts, strict=True)]
+    arithmetic = "reduced" if options[-1] else "tf32" if core_of(x).has_tf32 and _tf32_is_allowed() else "float32"
+    return launch(x, layers, Wiring._make(options[:-1]), level, arithmetic)
 
 
 LIBRARY.impl("conv_stack", _conv_stack, "CompositeExplicitAutograd")
@@ -115,7 +128,7 @@ def conv_stack(
     dtype = working_type(x)
     layers = [_cast(layer, dtype) for layer in layers]
     weights, biases, slopes, scales, shortcuts = zip(*layers, strict=True)
-    if runs_natively(x, level, *weights, *biases, *scales):
+    if runs_natively(x, level, *weights, *biases, *scales, kernel="conv_stack"):
         op = torch.ops.bpnp.conv_stack.default
         out = op(x.to(dtype), level, weights, biases, slopes, scales, shortcuts, *wiring, reduced)
     else:

@@ -1,41 +1,19 @@
-"""Finds the native modules, and decides for each call between them and the twins."""
+"""Decides for each call between the native kernels and their twins."""
 
 import contextlib
 import functools
-import importlib
-import importlib.util
 import os
 import threading
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
 
-import torch  # before the native modules, so that they share its OpenMP runtime
+import torch
 from torch import Tensor
+
+from bpnp_cuda.ops.cores import Core, find_cpu_cores, find_cuda_core
 
 BACKENDS = ("native", "torch")
 LIBRARY = torch.library.Library("bpnp", "DEF")
-
-
-@dataclass(frozen=True, eq=False)
-class Core:
-    """The kernels of one instruction set."""
-
-    name: str
-    module: Any  # has the jobs' constructors
-    kernels: Any
-
-    def context(self, like: Tensor) -> int:
-        """The last argument of every kernel."""
-        return torch.get_num_threads()
-
-
-def _find_cpu_cores() -> dict[str, Core]:
-    if importlib.util.find_spec("bpnp_cuda._cpu") is None:
-        return {}
-    module = importlib.import_module("bpnp_cuda._cpu")
-    return {kernels.name: Core(kernels.name, module, kernels) for kernels in module.supported()}
 
 
 def _from_environment(variable: str, choices: tuple[str, ...], default: str) -> str:
@@ -45,12 +23,15 @@ def _from_environment(variable: str, choices: tuple[str, ...], default: str) -> 
     return value
 
 
-CPU_CORES = _find_cpu_cores()  # the fastest comes last
+CPU_CORES = find_cpu_cores()  # the fastest comes last
+CUDA_CORE = find_cuda_core()
 
 cores: dict[str, Core] = {}
 """The core that serves each type of device."""
 if CPU_CORES:
     cores["cpu"] = CPU_CORES[_from_environment("BPNP_ISA", tuple(CPU_CORES), list(CPU_CORES)[-1])]
+if CUDA_CORE and torch.version.cuda:  # ROCm's tensors are called "cuda" too
+    cores["cuda"] = CUDA_CORE
 
 
 class _Choice(threading.local):
@@ -72,6 +53,18 @@ def backend(name: str) -> Iterator[None]:
         _choice.backend = before
 
 
+@contextlib.contextmanager
+def serving(core: Core, device: torch.device) -> Iterator[None]:
+    """For checks: within this block, and in every thread, `core` serves this type of device."""
+    before = cores.copy()
+    cores[device.type] = core
+    try:
+        yield
+    finally:
+        del cores[device.type]
+        cores.update(before)
+
+
 def current_backend() -> str:
     return _choice.backend
 
@@ -82,8 +75,19 @@ def warn_of_twins(reason: str) -> None:
     warnings.warn(f"bpnp_cuda is using its slower pure-torch twins, because {reason}", RuntimeWarning, stacklevel=4)
 
 
-def runs_natively(x: Tensor, *others: Tensor | None) -> bool:
-    """Whether an op on these tensors goes to a native kernel. If it cannot, the user hears why, once."""
+def _objection(kernel: str, device: torch.device) -> str:
+    return cores[device.type].objection(kernel, device)
+
+
+# What `torch.compiler.assume_constant_result` does, without the second that importing the compiler takes.
+_objection._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def runs_natively(x: Tensor, *others: Tensor | None, kernel: str = "") -> bool:
+    """Whether an op on these tensors goes to a native kernel. If it cannot, the user hears why, once.
+
+    `kernel` is its name in `self_check.CHECKS`. With none, all of them must have passed on a GPU.
+    """
     if _choice.backend == "torch":
         return False
     if x.device.type not in cores:
@@ -93,10 +97,10 @@ def runs_natively(x: Tensor, *others: Tensor | None) -> bool:
     elif torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, *others)):
         reason = "gradients are being recorded; use torch.no_grad() if they are not needed"
     else:
-        return True
-    if not torch.compiler.is_compiling():
+        reason = _objection(kernel, x.device)
+    if reason and not torch.compiler.is_compiling():
         warn_of_twins(reason)
-    return False
+    return not reason
 
 
 def core_of(x: Tensor) -> Core:

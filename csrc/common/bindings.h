@@ -43,9 +43,10 @@ inline void bind_jobs(pybind11::module_& module) {
   using Layer = std::tuple<int, int, uintptr_t, uintptr_t, uintptr_t, uintptr_t, float, int>;
   py::class_<ConvStackJob>(module, "ConvStackJob", py::module_local())
       .def(py::init([](Shape shape, uintptr_t x, Shape strides, uintptr_t out, uintptr_t level,
-                       const std::vector<Layer>& layers, int skip, int shuffle, bool replicate, bool clamp, int turn) {
+                       const std::vector<Layer>& layers, int skip, int shuffle, bool replicate, bool clamp, int turn,
+                       int precision) {
         ConvStackJob job{shape[0], shape[2], shape[3], floats(x), strides, floats(out), floats(level),
-                         {},       skip,     shuffle,  replicate, clamp,   turn};
+                         {},       skip,     shuffle,  replicate, clamp,   turn,        Precision(precision)};
         for (const auto& [inputs, outputs, weight, packed, bias, scale, slope, shortcut] : layers)
           job.layers.push_back(
               {inputs, outputs, floats(weight), floats(packed), floats(bias), floats(scale), slope, shortcut});

@@ -11,7 +11,7 @@ namespace bpnp {
 struct ConvLayer {
   int inputs, outputs;        // channels
   const float* weight;        // contiguous (outputs, inputs, 3, 3)
-  float* packed;              // the back end's own form of weight; zeroed before the first call, kept between calls
+  float* packed;              // the CPU's own form of weight; zeroed before the first call, kept between calls
   const float *bias, *scale;  // (outputs,) or null
   float slope;
   int shortcut;  // n > 0 adds the input of the n-th layer back, counting this one as 1
@@ -35,6 +35,9 @@ struct TurnedView {
   }
 };
 
+// The coarsest arithmetic that a back end may use.
+enum class Precision { kFloat32, kTf32, kReduced };
+
 struct ConvStackJob {
   int64_t images, height, width;
   const float* x;
@@ -45,6 +48,7 @@ struct ConvStackJob {
   int skip, shuffle;
   bool replicate, clamp;
   int turn;
+  Precision precision;
 
   TurnedView input_view() const { return view(x_strides); }
 

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bpnp_cuda as bpnp
+from bpnp_cuda.ops import native
 from bpnp_cuda.ops.backproject import Spectrum, Transfer, apply_filter
 
 
@@ -67,6 +68,42 @@ def test_long_and_prime_lengths(device, size):
     assert_step_matches_float64(device, (1, 1, *size), (min(size[0], 5), min(size[1], 5)))
 
 
+SMOOTH = [n for n in range(6, 130) if 30**7 % n == 0 and n != 8]  # with two or more stages on a GPU
+
+
+def test_every_short_smooth_length(device):
+    for height, pairs in zip(SMOOTH, reversed(SMOOTH), strict=True):
+        assert_step_matches_float64(device, (1, 2, height, 2 * pairs), (3, 4))
+
+
+@pytest.mark.parametrize(
+    ("height", "width", "covered"),
+    [
+        *[(*size, True) for size in [(540, 12), (6, 1080), (2187, 12), (4096, 12), (6, 6912), (6, 6250)]],
+        *[(*size, False) for size in [(4320, 12), (6, 7290), (12, 375), (14, 12), (8, 12), (12, 16)]],
+    ],
+)
+def test_either_side_of_what_the_gpus_ffts_cover(cuda_device, height, width, covered):
+    assert native.cores[cuda_device.type].has_fft(height, width) == covered
+    assert_step_matches_float64(cuda_device, (1, 2, height, width), (3, 3))
+
+
+@pytest.mark.parametrize("lanes", [1, 2, 4, 8, 16])
+def test_tuning_changes_no_pixel(cuda_device, lanes):
+    psf, x, y = random_psf(5, 3, 5, 5), *torch.rand(2, 5, 3, 30, 72, device=cuda_device)
+    expected = bpnp.BackProjection(psf, y).step(x)
+    native.cores[cuda_device.type].tuning.update(fft_lanes=lanes, buffer_bytes=40_000)  # four planes at once
+    ours = bpnp.BackProjection(psf, y).step(x)
+    assert torch.equal(ours[0], expected[0])
+    torch.testing.assert_close(ours[1], expected[1])
+
+
+def test_a_view_that_starts_at_an_odd_float(device):
+    x = torch.rand(1 + 12 * 20, device=device)[1:].view(1, 1, 12, 20)
+    step = bpnp.BackProjection(random_psf(3, 3), x.flip(2)).step
+    assert torch.equal(step(x)[0], step(x.clone())[0])
+
+
 @given(st.integers(1, 3), st.integers(1, 4), st.integers(3, 40), st.integers(3, 40), st.booleans(), st.booleans())
 def test_batches_with_their_own_psfs_and_steps(device, images, channels, height, width, by_image, by_channel):
     psf_shape = (images if by_image else 1, channels if by_channel else 1, 3, 2)
@@ -99,11 +136,12 @@ def test_blur_is_scipys_wrapped_convolution(device):
 
 @pytest.mark.parametrize("blur", [-1, 0, 1])
 @pytest.mark.parametrize("power", [-1, 0, 1])
-def test_filters_match_the_twin(device, blur, power):
-    psf, x, epsilon = random_psf(2, 1, 4, 3), torch.rand(2, 3, 30, 45), torch.tensor([0.1, 0.3])
-    ours = apply_filter(x.to(device), Transfer(psf.to(device), (30, 45)), epsilon.to(device), blur=blur, power=power)
+@pytest.mark.parametrize("size", [(30, 45), (45, 30)])
+def test_filters_match_the_twin(device, blur, power, size):
+    psf, x, epsilon = random_psf(2, 1, 4, 3), torch.rand(2, 3, *size), torch.tensor([0.1, 0.3])
+    ours = apply_filter(x.to(device), Transfer(psf.to(device), size), epsilon.to(device), blur=blur, power=power)
     with bpnp.backend("torch"):
-        expected = apply_filter(x.double(), Transfer(psf, (30, 45)), epsilon.double(), blur=blur, power=power)
+        expected = apply_filter(x.double(), Transfer(psf, size), epsilon.double(), blur=blur, power=power)
     assert (ours.cpu() - expected).abs().max() < 1e-5
 
 

@@ -1,4 +1,5 @@
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bpnp_cuda as bpnp
+from bpnp_cuda.denoisers.model_file import SHIPPED, load_model
+from bpnp_cuda.ops import native
 from bpnp_cuda.ops.conv_stack import conv_stack
 from bpnp_cuda.ops.conv_stack_twin import Layer, Wiring
 
@@ -23,12 +26,24 @@ def moved(layers, device):
     return [Layer._make(f.to(device) if isinstance(f, torch.Tensor) else f for f in layer) for layer in layers]
 
 
-def assert_matches_float64(device, x, layers, wiring=Wiring(), level=None):  # noqa: B008
-    ours = conv_stack(x.to(device), moved(layers, device), wiring, None if level is None else level.to(device))
+def relative_error(device, x, layers, wiring=Wiring(), level=None, reduced=False):  # noqa: B008
+    on_device = x.to(device), moved(layers, device), wiring, None if level is None else level.to(device)
+    ours = conv_stack(*on_device, reduced=reduced)
     with bpnp.backend("torch"):
         expected = conv_stack(x.double(), layers, wiring, None if level is None else level.double())
     assert ours.shape == expected.shape
-    assert (ours.cpu() - expected).abs().max() < 3e-5 * max(1, expected.abs().max())  # measured: 8e-6
+    return float((ours.cpu() - expected).abs().max() / max(1, expected.abs().max()))
+
+
+def assert_matches_float64(*arguments):
+    assert relative_error(*arguments) < 3e-5  # measured: 8e-6
+
+
+@pytest.fixture(params=["tf32", "reduced"])
+def reduced(request, cuda_device, monkeypatch):
+    """Each of a GPU's two ways with eleven bits, as the argument that conv_stack then takes."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", request.param == "tf32")
+    return request.param == "reduced"
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
@@ -67,8 +82,12 @@ def test_every_turn_of_an_odd_picture(device, turn):
     )
 
 
-@pytest.mark.parametrize("shape", [(1, 8, 150, 330), (3, 8, 30, 1700), (40, 8, 22, 26), (1, 8, 7000, 2)])
+@pytest.mark.parametrize(
+    "shape", [(2, 8, 37, 50), (1, 8, 150, 330), (3, 8, 30, 1700), (40, 8, 22, 26), (1, 8, 7000, 2)]
+)
 def test_bands_with_shortcuts_and_scales(device, shape, set_threads):
+    if native.cores[device.type].name.startswith("emulator") and math.prod(shape) > 50_000:
+        pytest.skip("sized to cross the processor's bands; the emulator's tiles are crossed by the first shape")
     set_threads(1)  # the smallest bands
     layers = random_layers([8] * 6, slope=0.0)
     layers[1] = layers[1]._replace(shortcut=2, slope=1.0, bias=None)
@@ -106,6 +125,68 @@ def test_weights_changed_behind_torchs_back(device):
     fresh = [layer._replace(weight=layer.weight.clone()) for layer in layers]
     assert not torch.equal(conv_stack(x, layers, Wiring()), before)
     assert torch.equal(conv_stack(x, layers, Wiring()), conv_stack(x, fresh, Wiring()))
+
+
+@pytest.mark.parametrize("width", [1, 9, 48, 64, 65, 136])
+def test_any_width_in_eleven_bits(cuda_device, reduced, width):
+    error = relative_error(cuda_device, torch.rand(2, 3, 5, 18), random_layers([3, width, width, 19]), reduced=reduced)
+    assert 1e-6 < error < 2e-3  # measured: 6e-4
+
+
+@pytest.mark.parametrize("channels", [3, 20])
+def test_residual_blocks_in_eleven_bits(cuda_device, reduced, channels):
+    layers = random_layers([channels] * 5, slope=0.0)
+    layers[1] = layers[1]._replace(shortcut=2, slope=1.0, scale=torch.randn(channels))
+    layers[3] = layers[3]._replace(shortcut=4, slope=1.0, bias=None)
+    x, wiring = torch.rand(2, channels, 35, 17), Wiring(skip=1, turn=6)
+    assert relative_error(cuda_device, x, layers, wiring, reduced=reduced) < 2e-3
+
+
+def test_drunets_widest_block(cuda_device):
+    first, second = random_layers([512] * 3, slope=0.0)
+    layers = [first, second._replace(shortcut=2, slope=1.0)]
+    assert relative_error(cuda_device, torch.rand(1, 512, 3, 5), layers, reduced=True) < 2e-3
+
+
+def test_a_deep_stack_keeps_float32_accuracy(cuda_device):
+    layers = [Layer(torch.rand(24, 24, 3, 3) / 108) for _ in range(34)]  # all positive, so that a bias would add up
+    x, wiring = torch.rand(1, 24, 4, 9), Wiring()
+    gain = float(conv_stack(x.to(cuda_device), moved(layers, cuda_device), wiring).max())
+    assert relative_error(cuda_device, x / gain, layers) < 1e-5
+
+
+@pytest.mark.parametrize(("warps", "stages"), [(8, 4), (8, 2), (4, 3), (2, 4)])
+def test_tuning_changes_no_bit(cuda_device, warps, stages):
+    x, layers = torch.rand(3, 3, 33, 34, device=cuda_device), moved(random_layers([3, 64, 32, 3]), cuda_device)
+    expected = conv_stack(x, layers, Wiring(skip=1), reduced=True)
+    two_images = 2 * 33 * 34 * 64 * 4
+    native.cores[cuda_device.type].tuning.update(conv_warps=warps, conv_stages=stages, buffer_bytes=two_images)
+    assert torch.equal(conv_stack(x, layers, Wiring(skip=1), reduced=True), expected)
+
+
+def test_an_offset_costs_the_shipped_model_no_accuracy(cuda_device, reduced):
+    sigma = 1e-3
+    x = 20 + sigma * torch.randn(1, 3, 16, 30)
+    network = load_model(SHIPPED[3], "reduced" if reduced else "float32").network.to(cuda_device)
+    with bpnp.backend("torch"):
+        expected = load_model(SHIPPED[3]).network(x.double(), sigma)
+    assert (network(x.to(cuda_device), sigma).cpu() - expected).abs().max() < 0.1 * sigma  # half would be 8 sigma off
+
+
+@pytest.mark.parametrize("where", ["input", "inner layer", "weight"])
+def test_overflow_gives_that_image_in_float32(cuda_device, where):
+    x, layers = torch.rand(3, 3, 9, 20, device=cuda_device), moved(random_layers([3, 8, 8, 3], slope=0.0), cuda_device)
+    wiring = Wiring(clamp=where == "weight")  # which would hide an infinity
+    if where == "input":
+        x[1, 0, 4, 4] = -1e6
+    elif where == "inner layer":
+        x[1] *= 6e4
+        layers[1].weight.mul_(30)
+    else:
+        layers[2].weight[0, 0, 1, 1] = 1e5
+    ours = conv_stack(x, layers, wiring, reduced=True)
+    assert torch.equal(ours[1], conv_stack(x, layers, wiring)[1])
+    assert torch.equal(ours[2:], conv_stack(x[2:], layers, wiring, reduced=True))
 
 
 def test_opcheck():
