@@ -31,19 +31,19 @@ class Progress:
         if self.bar is not None:
             self.bar.start()
             self.bar.add_task("starting", total=1)
-        else:
-            self._say(f"0/{self.files:,} files")
         return self
 
     def __exit__(self, error: object, *details: object) -> None:
         if self.bar is not None:
             self.bar.stop()
-        elif error is None:
+        elif error is None and self.summary.written:
             self._say(self._state()[1])
 
     def _say(self, line: str) -> None:
-        if self.shown:
-            print(line, file=sys.stderr, flush=True)  # while the bar is up, Rich puts this above it, as plain text
+        if self.bar is not None:
+            self.bar.console.out(line, highlight=False)
+        elif self.shown:
+            print(line, file=sys.stderr, flush=True)
 
     def fail(self, failure: Failure) -> None:
         self._say(f"bpnp: {failure}")

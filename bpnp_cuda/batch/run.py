@@ -112,6 +112,7 @@ def deblur_files(
                             run_here(job.tasks(), settings, job.finish, job.progress.advance)
                         else:
                             run_on_cluster(job.tasks(), settings, job.finish, scheduler)
+                summary.failures.sort()
                 summary.seconds = time.monotonic() - start
                 job.write_report(_in_words(psf, settings))
         except (OSError, sqlite3.DatabaseError) as error:

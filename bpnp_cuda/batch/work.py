@@ -48,10 +48,9 @@ def _store(values: np.ndarray, destination: np.ndarray) -> int:
     """Rounds and clips (H, W, C) floats to the destination's type. Returns how many pixels were clipped."""
     whole = destination.dtype.kind != "f"
     limits = np.iinfo(destination.dtype) if whole else np.finfo(destination.dtype)
-    low, high = (
-        float(limits.min),
-        min(float(limits.max), np.nextafter(float(limits.max) + 1, 0)) if whole else float(limits.max),
-    )
+    low, high = float(limits.min), float(limits.max)
+    if whole and high > limits.max:  # the top of a 64-bit integer rounds up
+        high = np.nextafter(high, 0)
     clipped = 0
     for start in range(0, len(values), _ROWS_AT_ONCE):
         rows = values[start : start + _ROWS_AT_ONCE]
@@ -93,7 +92,7 @@ class _Deblurring:
             raise ValueError(f"it has {channels} channel(s) and the PSF has {len(self.psf)} planes; pass one 2-D PSF")
         output_type = self.picture.output_type(frame.pixels.dtype)
         float_type = np.promote_types(output_type, np.float32).name
-        parts = [slice(0, 3)] if frame.colour else [slice(n, n + 1) for n in range(frame.light)]
+        parts = [slice(0, 3)] * frame.colour + [slice(n, n + 1) for n in range(3 * frame.colour, frame.light)]
         psfs = self.psf[frame.channel * frame.light :]
         requests = [
             Request(
@@ -104,13 +103,14 @@ class _Deblurring:
         return list(zip(parts, map(self.solver.submit, requests), strict=True))
 
     def _collect(self, number: int, frame: Frame, parts: list[tuple[slice, Future[Solved]]]) -> np.ndarray:
-        output = np.empty(frame.pixels.shape, self.picture.output_type(frame.pixels.dtype))
-        for part, future in parts:
-            solved = future.result()
-            self.clipped += _store(solved.image, frame.displayed(output)[..., part])
-            self.noises.append(solved.noise)
-            self.seconds += solved.seconds
-        if frame.light < output.shape[2]:
+        solved = [future.result() for _, future in parts]
+        self.noises += [part.noise for part in solved]
+        self.seconds += sum(part.seconds for part in solved)
+        output, dtype = solved[0].image, self.picture.output_type(frame.pixels.dtype)
+        if (output.shape, output.dtype, frame.orientation) != (frame.pixels.shape, dtype, 1):
+            output = np.empty(frame.pixels.shape, dtype)
+            for (samples, _), part in zip(parts, solved, strict=True):
+                self.clipped += _store(part.image, frame.displayed(output)[..., samples])
             _store(frame.pixels[..., frame.light :].astype(np.float64), output[..., frame.light :])
         self.pixels += output.shape[0] * output.shape[1]
         self.other_type |= self.picture.wanted_type not in (None, output.dtype.name)

@@ -53,7 +53,7 @@ class Frame:
 
     pixels: np.ndarray  # (H, W, samples), as stored
     light: int  # how many samples are light; the rest, such as alpha, pass through
-    colour: bool = False  # the light is red, green and blue, not independent planes
+    colour: bool = False  # the first three samples are red, green and blue; other light is independent planes
     orientation: int = 1  # as in EXIF
     channel: int = 0  # where a stack keeps each channel in a frame of its own: which, and of how many
     channels: int = 1

@@ -108,14 +108,15 @@ class File(Picture):
             pixels = (page.colormap.T >> 8 * (page.colormap.max() > 255)).astype(np.uint8)[pixels[..., 0]]
         elif page.bitspersample == 1:
             pixels = pixels * np.uint8(255)
-        light = pixels.shape[2] - sum(kind != tifffile.EXTRASAMPLE.UNSPECIFIED for kind in page.extrasamples)
+        from_alpha_on = itertools.dropwhile(lambda kind: kind == tifffile.EXTRASAMPLE.UNSPECIFIED, page.extrasamples)
+        light = pixels.shape[2] - len(list(from_alpha_on))
         # tifffile stores any axis of three or four as RGB unless told not to; the axes that it was given say otherwise.
         is_stack = self.series.kind == "shaped" and not {"S", "C"} & set(self.series.axes)
         if is_stack:
             light = pixels.shape[2] if page.photometric == PHOTOMETRIC.RGB else light
         colour = page.photometric in _COLOUR and light >= 3 and not is_stack
         orientation = int(page.tags.valueof("Orientation", 1))
-        return Frame(pixels, 3 if colour else light, colour, orientation, *self.channels.get(number, (0, 1)))
+        return Frame(pixels, light, colour, orientation, *self.channels.get(number, (0, 1)))
 
     def _expands(self, page: Any) -> bool:
         return page.photometric == PHOTOMETRIC.PALETTE and not self.indices_are_light

@@ -30,6 +30,10 @@ def _read_picture(path: Path) -> np.ndarray:
             planes.extend(np.moveaxis(pixels[..., :1] if grey else pixels, 2, 0))
     if len({plane.shape for plane in planes}) > 1:
         raise ValueError("its pages differ in size; save the PSF alone")
+    inner = planes[0][1:-1, 1:-1]
+    white = planes[0] == planes[0].max()
+    if min(inner.shape) >= 5 and white[[0, -1]].all() and white[:, [0, -1]].all() and inner.min() < inner.max() / 2:
+        raise ValueError("it is dark on a white ground; invert it, so that light is bright")
     return planes[0] if len(planes) == 1 else np.stack(planes)
 
 
@@ -105,6 +109,6 @@ def encode(psf: np.ndarray, suffix: str) -> bytes:
         np.savetxt(content, psf, "%.17g", "," if suffix == ".csv" else " ")
     else:
         raise ValueError(
-            f"a PSF of shape {psf.shape} cannot be saved as {suffix!r}; use .npy or .tif, or for one plane .txt or .csv"
+            f"a PSF of shape {psf.shape} cannot be saved as {suffix!r}; use .npy or .tif, or for one plane .txt or .csv (--plot draws it)"
         )
     return content.getvalue()

@@ -4,6 +4,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
+import torch
 from PIL import Image, ImageOps
 
 import bpnp_cuda as bpnp
@@ -71,6 +72,22 @@ def test_a_stack_takes_a_psf_for_each_channel(tmp_path, scene, out):
     summary = deblur_files([tmp_path / "a.tif", tmp_path / "b.tif"], psfs, out)
     assert np.array_equal(tifffile.imread(out / "a.tif"), bpnp.deblur(stack, psfs, channel_axis=1))
     assert "1 channel(s) and the PSF has 2" in summary.failures[0].reason
+
+
+def test_only_samples_marked_as_alpha_pass_through(tmp_path, scene, out):
+    image = scene((20, 24, 5), "uint16")
+    tifffile.imwrite(tmp_path / "a.tif", image, photometric="rgb", extrasamples=["unspecified", "unassalpha"])
+    deblur_files(tmp_path / "a.tif", PSF, out)
+    expected = np.dstack([bpnp.deblur(image[..., :3], PSF), bpnp.deblur(image[..., 3], PSF), image[..., 4]])
+    assert np.array_equal(tifffile.imread(out / "a.tif"), expected)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_gives_the_cpus_pixels(folder, out):
+    assert deblur_files(folder, PSF, out, device="cuda", precision="float32").written == 4
+    for path in folder.iterdir():
+        expected = bpnp.deblur(imagecodecs.imread(path), PSF).astype(int)
+        assert abs(imagecodecs.imread(out / path.name) - expected).max() <= 1
 
 
 def test_a_folder_of_psfs(folder, tmp_path, out):

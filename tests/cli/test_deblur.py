@@ -34,6 +34,23 @@ def test_a_bad_file_is_named_as_text_and_the_rest_go_on(tmp_path, capsys):
     assert "3 files deblurred" in out and "1 failed" in out and "files/s" in err and "left" in err
 
 
+def test_a_terminal_gets_a_bar_and_names_stay_text(tmp_path, capsys, monkeypatch):
+    (tmp_path / "in" / "[bold]:smile:.png").touch()
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    run("in", "--psf", "box:3", "-o", "out")
+    shown = capsys.readouterr().err
+    assert "━" in shown and "[bold]:smile:.png" in shown
+
+
+@pytest.mark.parametrize(("image", "cause"), [(np.full((9, 9), np.nan), "NaN"), (np.ones((2, 2)), "larger than")])
+def test_one_bad_file_gets_one_line(capsys, image, cause):
+    np.save("a.npy", image)
+    assert run("a.npy", "--psf", "box:3", "-o", "out") == 1
+    [line] = "".join(capsys.readouterr()).splitlines()
+    assert "a.npy" in line and cause in line
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -102,6 +102,12 @@ def test_cut_files_are_named(tmp_path, name):
         psf.load(path)
 
 
+def test_a_psf_drawn_on_white_is_refused(tmp_path):
+    Image.fromarray(255 - 8 * np.pad(KERNEL, 3)).save(tmp_path / "k.png")
+    with pytest.raises(ValueError, match="invert"):
+        psf.load(tmp_path / "k.png")
+
+
 def test_pickles_are_not_loaded(tmp_path):
     np.save(tmp_path / "k.npy", np.array([[{}]]), allow_pickle=True)
     with pytest.raises(ValueError, match="objects"):

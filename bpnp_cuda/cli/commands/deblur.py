@@ -59,6 +59,7 @@ def command(
         raise typer.Exit(INTERRUPTED) from None
     finally:
         signal.signal(signal.SIGTERM, before)
-    typer.echo(f"{summary} Report: {printable(str(summary.report))}" if summary.report else summary)
+    if summary.written or summary.up_to_date or len(summary.failures) > 1:  # else the one failure says it all
+        typer.echo(f"{summary} Report: {printable(str(summary.report))}" if summary.report else summary)
     if summary.failures:
         raise typer.Exit(1)
