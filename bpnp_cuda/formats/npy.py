@@ -1,6 +1,7 @@
 """NumPy's `.npy`, in the layouts that `deblur` reads: HW, HWC, NHW and NHWC."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -9,10 +10,13 @@ import numpy as np
 
 from bpnp_cuda.formats.picture import ALL_TYPES, Frame, Picture, check_pixels
 
+# The header goes through `ast`, which in some Pythons fails if a second thread enters it during a garbage collection.
+_parsing = threading.Lock()
+
 
 def mapped(path: Path) -> np.ndarray:
     """The array, mapped and not read. Objects are refused, so nothing is unpickled."""
-    with np.errstate(over="ignore"):
+    with _parsing, np.errstate(over="ignore"):
         array = np.lib.format.open_memmap(path, "r")
     if array.dtype.kind not in "biuf":
         raise ValueError(f"it holds {array.dtype}; save real numbers")

@@ -109,6 +109,7 @@ def encode(psf: np.ndarray, suffix: str) -> bytes:
         np.savetxt(content, psf, "%.17g", "," if suffix == ".csv" else " ")
     else:
         raise ValueError(
-            f"a PSF of shape {psf.shape} cannot be saved as {suffix!r}; use .npy or .tif, or for one plane .txt or .csv (--plot draws it)"
+            f"a PSF of shape {psf.shape} cannot be saved as {suffix!r}; "
+            "use .npy or .tif, or for one plane .txt or .csv (--plot draws it)"
         )
     return content.getvalue()

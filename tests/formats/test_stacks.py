@@ -1,7 +1,13 @@
+import gc
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import tifffile
 from astropy.io import fits
+
+from bpnp_cuda.formats.npy import mapped
 
 GREY = {"photometric": "minisblack"}
 
@@ -87,6 +93,22 @@ def test_npy(tmp_path, pixels, rewrite, shape, dtype, frames, light, order):
     copy, found = rewrite(tmp_path / "a.npy")
     assert [frame.light for frame in found] == [light] * frames
     assert np.array_equal(np.load(copy), image)
+
+
+def test_npy_headers_are_read_from_many_threads(tmp_path):
+    def shape(depth):
+        return shape(depth - 1) if depth else mapped(tmp_path / "a.npy").shape
+
+    np.save(tmp_path / "a.npy", np.ones((2, 3)))
+    threshold = gc.get_threshold()
+    gc.set_threshold(1, 10**6)
+    gc.callbacks.append(lambda *_: time.sleep(1e-4))  # Dask's workers have such a callback
+    try:
+        with ThreadPoolExecutor(8) as threads:
+            assert set(threads.map(shape, range(24))) == {(2, 3)}
+    finally:
+        gc.callbacks.pop()
+        gc.set_threshold(*threshold)
 
 
 @pytest.mark.parametrize("dtype", [None, "uint16"])
