@@ -138,7 +138,8 @@ def _find_channel_axis(shape: torch.Size, given: ChannelAxis, channels_first: bo
     if given is not None and given != "auto":
         if isinstance(given, str) or rank == 2 or not -rank <= operator.index(given) < rank:
             raise ValueError(
-                f"channel_axis is {given!r}, but the image has shape {tuple(shape)}; pass its channels' axis, 'auto' or None"
+                f"channel_axis is {given!r}, but the image has shape {tuple(shape)}; "
+                "pass its channels' axis, 'auto' or None"
             )
         return given % rank
     if rank == 2:

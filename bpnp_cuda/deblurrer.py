@@ -1,7 +1,7 @@
 """The front door: checks the arguments, and takes a batch through the restorer a few pictures or a tile at a time."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ from bpnp_cuda import methods, options
 from bpnp_cuda.arrays import ChannelAxis, Images, as_torch_dtype, convert, is_lazy
 from bpnp_cuda.levels import exact_type
 from bpnp_cuda.operators.psf_checks import check_fit
-from bpnp_cuda.restorer import Levels, Restorer, measure
+from bpnp_cuda.operators.unseen_border import reach
+from bpnp_cuda.restorer import Levels, Restorer
 from bpnp_cuda.tiles import Tile
 
 PIXELS_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 24}  # enough to fill the device
@@ -37,6 +38,15 @@ class _Piece(NamedTuple):
     levels: Levels
     tile: Tile
     iterates: Iterator[tuple[Tensor, Tensor]]
+
+
+def _runs(keys: Sequence[object], longest: int) -> Iterator[slice]:
+    """Cuts a sequence into runs of equal keys, none longer than `longest`."""
+    first = 0
+    for index in range(1, len(keys) + 1):
+        if index == len(keys) or keys[index] != keys[first] or index - first == longest:
+            yield slice(first, index)
+            first = index
 
 
 class Deblurrer:
@@ -114,14 +124,15 @@ class Deblurrer:
         owners = images.pictures(owners.expand(planes.shape[0], -1 if images.colour else planes.shape[1]))
 
         at_once = max(1, PIXELS_AT_ONCE[device.type] // math.prod(y.shape[2:]))
-        for first in range(0, len(y), at_once):
-            pictures = slice(first, first + at_once)
+        # The canvas follows the PSF's reach, so only pictures that agree on it may share one.
+        reaches = [None] * len(y) if shared else [reach(self.psf.flatten(0, 1)[own]) for own in owners]
+        for pictures in _runs(reaches, at_once):
             part = y[pictures].to(device)
-            levels = measure(part, None if noise is None else noise[pictures], self.data_range)
+            restorer = self._restorer(owners[:1] if shared else owners[pictures], part)
+            levels = restorer.measure(part, None if noise is None else noise[pictures], self.data_range)
             if not levels.finite.all():
                 count = sum(int((~picture.isfinite()).sum()) for picture in y)
                 raise ValueError(f"image has {count} NaN or infinite pixels; fill them in first, from their neighbours")
-            restorer = self._restorer(owners[:1] if shared else owners[pictures], part)
             for tile in restorer.tiles:
                 yield _Piece(pictures, levels, tile, restorer.iterate(part, levels, tile))
 

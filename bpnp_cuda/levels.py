@@ -1,5 +1,8 @@
 """The black and white levels of pictures that may be in any units."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -23,20 +26,36 @@ def lattice(count: int, height: int, width: int, device: torch.device) -> tuple[
     return (index * (height / count)).long(), (index * ((5**0.5 - 1) / 2) % 1 * width).long()
 
 
-def extremes(y: Tensor) -> tuple[Tensor, Tensor]:
-    """The least and the greatest value of each of y (N, C, H, W), in float64. NaN if there is one."""
+class Extremes(NamedTuple):
+    """Of each picture, in float64. They are NaN if a pixel is."""
+
+    least: Tensor
+    greatest: Tensor
+    broad_range: Tensor  # without features of a single pixel
+
+
+def _bounds(y: Tensor, reduce: Callable[..., Tensor], retreat: Callable[..., Tensor]) -> tuple[Tensor, Tensor]:
+    """The extreme of each picture, and the extreme that two adjacent rows or columns both reach."""
     blocks = (block.to(exact_type(y)) for block in y.split(max(1, BLOCK // y[:, :, 0].numel()), 2))
-    bounds = torch.stack([bound for block in blocks for bound in (block.amin((1, 2, 3)), block.amax((1, 2, 3)))])
-    return bounds.amin(0).double(), bounds.amax(0).double()
+    rows, columns = zip(*((reduce(block, 3), reduce(block, 2)) for block in blocks), strict=True)
+    profiles = torch.cat(rows, 2), reduce(torch.stack(columns), 0)
+    pairs = torch.cat([retreat(profile, profile.roll(1, 2)) for profile in profiles], 2)
+    return reduce(profiles[0], (1, 2)).double(), reduce(pairs, (1, 2)).double()
 
 
-def robust_range(y: Tensor, least: Tensor, greatest: Tensor) -> tuple[Tensor, Tensor]:
+def extremes(y: Tensor) -> Extremes:
+    least, broad_least = _bounds(y, torch.amin, torch.maximum)
+    greatest, broad_greatest = _bounds(y, torch.amax, torch.minimum)
+    return Extremes(least, greatest, broad_greatest - broad_least)
+
+
+def robust_range(y: Tensor, bounds: Extremes) -> tuple[Tensor, Tensor]:
     """The float64 black level and range of each of y (N, C, H, W). The range is zero only for a flat picture."""
     rows, columns = lattice(SAMPLES // y.shape[1], y.shape[2], y.shape[3], y.device)
     sample = y[:, :, rows, columns].flatten(1).double()
     tail = 1 + int(TAIL * sample.shape[1])
     low, high = sample.topk(tail, largest=False).values[:, -1], sample.topk(tail).values[:, -1]
     # A few sources on a noiseless ground: there the tails are the picture, and the rest is rounding error.
-    sparse = high - low <= 1e-6 * (greatest - least)
-    low, high = torch.where(sparse, least, low), torch.where(sparse, greatest, high)
+    sparse = high - low <= 1e-6 * bounds.broad_range
+    low, high = torch.where(sparse, bounds.least, low), torch.where(sparse, bounds.greatest, high)
     return low - (high - low) * ((WIDENING - 1) / 2), (high - low) * WIDENING

@@ -66,7 +66,8 @@ class Fast:
             network, corrections, channels = _model(path, path.stat().st_mtime_ns, x.device, precision)
             if channels != x.shape[1]:
                 raise ValueError(
-                    f"model {str(path)!r} is for {channels} channel(s) and the image has {x.shape[1]}; train one with --channels {x.shape[1]}"
+                    f"model {str(path)!r} is for {channels} channel(s) and the image has {x.shape[1]}; "
+                    f"train one with --channels {x.shape[1]}"
                 )
             denoisers = [functools.partial(network, turn=turn_of_step(step)) for step in range(self.iterations)]
             corrections = F.interpolate(corrections.T[None], self.iterations, mode="linear", align_corners=True)[0].T

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bpnp_cuda.arrays import Images, as_tensor
 from bpnp_cuda.operators.psf_checks import psf_planes
-
+from bpnp_cuda.psf import refuse_raw_bead
 
 PROCESSORS = ("cpu", "cuda")
 
@@ -28,6 +28,7 @@ def normalised_psf(psf: Any) -> Tensor:
         raise ValueError(
             f"psf sums to {total.min():.3g} times its peak, so it is no blur; pass the picture of a point of light"
         )
+    refuse_raw_bead(planes.numpy())
     return planes / total
 
 

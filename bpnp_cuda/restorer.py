@@ -1,5 +1,6 @@
-"""Restores a few pictures of one size: to the solvers' scale, through a method, and back. Nothing here waits for a GPU."""
+"""Restores a few pictures of one size: measures them, scales them and runs a method on each tile."""
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from bpnp_cuda.hot_pixels import least_spill, without_hot_pixels
 from bpnp_cuda.levels import exact_type, extremes, robust_range
 from bpnp_cuda.methods import Method, Problem
-from bpnp_cuda.noise import estimate_noise, sample_patches
+from bpnp_cuda.noise import LEAST_WINDOW_SIDE, UnexplainedPower, sample_patches, white_noise
 from bpnp_cuda.operators.circular import CircularBlur
 from bpnp_cuda.operators.unseen_border import UnseenBorderBlur, reach
 from bpnp_cuda.tiles import Tile, cut
@@ -40,27 +41,38 @@ class Levels(NamedTuple):
         return self.black.to(dtype).view(shape), self.span.to(dtype).view(shape)
 
 
-def measure(y: Tensor, noise: Tensor | None, data_range: tuple[float, float] | None) -> Levels:
-    """The levels of y (N, C, H, W), of any real type. `noise` (N,) and `data_range` are used where given."""
-    least, greatest = extremes(y)
-    if data_range is None:
-        black, span = robust_range(y, least, greatest)
-    else:
-        black, span = torch.full_like(least, data_range[0]), torch.full_like(least, data_range[1] - data_range[0])
-    levels = Levels(black, span, span, least.isfinite() & greatest.isfinite())
-    return levels._replace(
-        noise=estimate_noise(levels.normalised(sample_patches(y))) * span if noise is None else noise
-    )
-
-
 class Restorer:
     """For PSFs (N or 1, C or 1, h, w) and pictures of `size`. It keeps the tiles and their transfer functions."""
 
     def __init__(self, psf: Tensor, size: tuple[int, int], circular: bool, method: Method, precision: str) -> None:
-        self._method, self._precision, self._spill = method, precision, least_spill(psf).float()
+        self._psf, self._size, self._method, self._precision = psf, size, method, precision
+        self._spill = least_spill(psf).float()
         self.tiles = cut(*size, reach(psf), circular, psf.shape[2:])
         kind = CircularBlur if circular and len(self.tiles) == 1 else UnseenBorderBlur
         self._blurs = {size: kind(psf, size) for size in {tile.size for tile in self.tiles}}
+
+    @functools.cached_property
+    def _unexplained(self) -> UnexplainedPower:
+        return UnexplainedPower(self._psf, self._size)
+
+    def measure(self, y: Tensor, noise: Tensor | None, data_range: tuple[float, float] | None) -> Levels:
+        """The levels of y (N, C, H, W), of any real type. `noise` (N,) and `data_range` are used where given."""
+        bounds = extremes(y)
+        if data_range is None:
+            black, span = robust_range(y, bounds)
+        else:
+            low, high = (torch.full_like(bounds.least, bound) for bound in data_range)
+            black, span = low, high - low
+        levels = Levels(black, span, span, bounds.least.isfinite() & bounds.greatest.isfinite())
+        return levels._replace(noise=self._estimate_noise(y, levels) * span if noise is None else noise)
+
+    def _estimate_noise(self, y: Tensor, levels: Levels) -> Tensor:
+        white = white_noise(levels.normalised(sample_patches(y))).clamp_min(LEAST_NOISE)
+        if min(self._size) < LEAST_WINDOW_SIDE:
+            return white
+        windows = levels.normalised(self._unexplained.sample(y))
+        spill = self._spill.amin(1, keepdim=True)
+        return self._unexplained.noise(without_hot_pixels(windows.flatten(1, 2), spill, white).view_as(windows), white)
 
     def iterate(self, y: Tensor, levels: Levels, tile: Tile) -> Iterator[tuple[Tensor, Tensor]]:
         """After each iteration, the kept part of a tile of y and its residual, both on the solvers' scale."""

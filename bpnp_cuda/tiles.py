@@ -34,7 +34,7 @@ class Tile(NamedTuple):
 
     def read(self, y: Tensor) -> Tensor:
         for axis, (read, _) in enumerate(self, 2):
-            if 0 <= read.start and read.stop <= y.shape[axis]:
+            if read.start >= 0 and read.stop <= y.shape[axis]:
                 y = y.narrow(axis, read.start, len(read))
             else:
                 index = torch.arange(read.start, read.stop, device=y.device) % y.shape[axis]

@@ -1,4 +1,4 @@
-"""The file that `bpnp train` writes: a float16 network, and the corrections to the schedule that it was trained with."""
+"""The file that `bpnp train` writes: a float16 network, and the corrections to its schedule."""
 
 import json
 import os

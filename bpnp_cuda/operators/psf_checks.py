@@ -34,6 +34,6 @@ def check_fit(psf: Tensor, shape: Sequence[int]) -> None:
         )
     if psf.shape[0] not in (1, images) or psf.shape[1] not in (1, channels):
         raise ValueError(
-            f"psf was read as {psf.shape[0]} image(s) × {psf.shape[1]} channel(s), but there are {images} × {channels}; "
+            f"psf was read as {psf.shape[0]} image(s) × {psf.shape[1]} channel(s), not {images} × {channels}; "
             "pass (h, w), or (C, h, w) with one for each channel, or (N, 1 or C, h, w) with one for each image"
         )

@@ -30,7 +30,7 @@ def anneal(noise: Tensor, corrections: Tensor) -> Schedule:
     Their columns: an offset and a slope in log noise for log σ; the same for log ε; η - 1; the momentum.
     """
     sigma_offset, sigma_slope, epsilon_offset, epsilon_slope, overshoot, momentum = corrections.T[..., None]
-    progress = torch.linspace(0, 1, len(corrections), device=noise.device)[:, None]
+    progress = torch.linspace(0, 1, len(corrections), dtype=noise.dtype, device=noise.device)[:, None]
     sigma = noise.clamp_min(FIRST_SIGMA) ** (1 - progress) * noise**progress
     tilt = (noise.clamp(*TRAINED_NOISE) / math.sqrt(math.prod(TRAINED_NOISE))).log() / 2
     return Schedule(

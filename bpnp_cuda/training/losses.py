@@ -1,20 +1,19 @@
 """One random batch and its loss, for each of the two stages."""
 
-
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from bpnp_cuda.ops import backproject_twin
+from bpnp_cuda.operators.circular import CircularBlur
 from bpnp_cuda.ops.conv_stack_twin import Layer, conv_stack
 from bpnp_cuda.solvers.annealed import TRAINED_NOISE, anneal, annealed_back_projection, turn_of_step
+from bpnp_cuda.solvers.protocols import Denoiser
 from bpnp_cuda.training.blurs import random_psf
 from bpnp_cuda.training.network import WIRING
 from bpnp_cuda.training.scenes import LARGEST_CROP, Scenes
 
 
-def _denoiser(layers, turn=0):
+def _denoiser(layers: list[Layer], turn: int = 0) -> Denoiser:
     return lambda x, sigma: conv_stack(x, layers, WIRING._replace(turn=turn), sigma)
 
 
@@ -42,14 +41,8 @@ def deblurring_loss(
     count, size = (2 * batch, LARGEST_CROP) if rng.random() < 0.25 else (4 * batch, 64)
     sharp = scenes.crops(rng, count, size).to(corrections.device)
     psf = torch.from_numpy(np.stack([random_psf(rng) for _ in sharp]))[:, None].to(sharp)
-    transfer = torch.fft.rfft2(F.pad(psf, (0, size - 31, 0, size - 31)).roll((-15, -15), (2, 3)))
-    y, noise = _noisy(torch.fft.irfft2(transfer * torch.fft.rfft2(sharp)), *TRAINED_NOISE, rng)
-    Y = torch.fft.rfft2(y)
-
-    class Data:
-        def step(self, x, epsilon, eta):
-            return backproject_twin.back_project(x, transfer, Y, epsilon, eta)
-
+    blur = CircularBlur(psf, (size, size))
+    y, noise = _noisy(blur.forward(sharp), *TRAINED_NOISE, rng)
     denoisers = [_denoiser(layers, turn_of_step(step)) for step in range(len(corrections))]
-    *_, (estimate, _) = annealed_back_projection(Data(), denoisers, y, anneal(noise, corrections))
+    *_, (estimate, _) = annealed_back_projection(blur.observe(y), denoisers, y, anneal(noise, corrections))
     return _log_error(estimate, sharp)

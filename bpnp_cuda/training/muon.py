@@ -10,8 +10,10 @@ WEIGHT_DECAY = 0.02
 
 
 @torch.no_grad()
-def muon_step(weights: Tensor, gradient: Tensor, velocity: Tensor, rate: float) -> None:
-    """Update a stack of wide matrices (layers, out, in), and their velocity, in place."""
+def muon_step(weights: Tensor, velocity: Tensor, rate: float) -> None:
+    """Update a stack of wide matrices (layers, out, in), and their velocity, in place, from their gradient."""
+    gradient = weights.grad
+    assert gradient is not None
     velocity.mul_(MOMENTUM).add_(gradient)
     x = gradient + MOMENTUM * velocity
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp_min(1e-12)

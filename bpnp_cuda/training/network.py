@@ -1,8 +1,9 @@
 """The default method's network and schedule, in the form that trains well."""
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from bpnp_cuda.denoisers.model_file import Model
 from bpnp_cuda.ops.conv_stack_twin import Layer, Wiring
 from bpnp_cuda.solvers.annealed import CORRECTIONS
 
@@ -40,9 +41,16 @@ class Trainee(nn.Module):
         ]
 
     @torch.no_grad()
-    def start_from(self, weights: list[Tensor], bias: Tensor, corrections: Tensor) -> None:
+    def start_from(self, model: Model) -> None:
         """Take a finished model's parameters. A colour model becomes what it does to a grey picture."""
-        first, *body, last = weights
+        first, bias, *body, last = model.network.state_dict().values()
+        if (len(body), len(first), model.corrections.shape) != (*self.body.shape[:2], self.corrections.shape) or len(
+            last
+        ) < len(self.last):
+            raise ValueError(
+                f"start has --channels {model.channels} --depth {len(body) + 2} --width {len(first)} "
+                f"--iterations {len(model.corrections)}; pass the same"
+            )
         if len(last) != len(self.last):
             first, last = first.unflatten(1, (3, 4)).sum(1), last.unflatten(0, (3, 4)).mean(0)
             bias = bias * 3**0.5  # equal noise in three channels looks √3 stronger than independent noise
@@ -50,4 +58,4 @@ class Trainee(nn.Module):
         self.bias.copy_(bias / BIAS_GAIN)
         self.body.copy_(torch.stack(body).flatten(2))
         self.last.copy_(last / LAST_GAIN)
-        self.corrections.copy_(corrections)
+        self.corrections.copy_(model.corrections)
