@@ -20,15 +20,15 @@ def against_context() -> str | None:
     return None
 
 
-def against_tensors(x: Any, *others: Any) -> str | None:
-    """Whether a native kernel can take these tensors now. Those after `x` may be None."""
+def against_tensors(x: Any, *others: Any, kernel: str = "") -> str | None:
+    """Whether a native kernel can take these tensors now. Those after `x` may be None; `kernel` is `runs_natively`'s."""
     if reason := against_context():
         return reason
     tensors = [x, *(tensor for tensor in others if tensor is not None)]
     for tensor in tensors:
         if type(tensor) not in (Tensor, nn.Parameter) or tensor.layout != torch.strided or tensor.is_nested:
             return f"it is given a {type(tensor).__name__} that is not a plain dense tensor"
-    if not runs_natively(*tensors):
+    if not runs_natively(*tensors, kernel=kernel):
         return "it records gradients, or is float64, or has no native backend"
     for tensor in tensors:
         if tensor.dtype != torch.float32 or tensor.device != x.device or tensor.is_neg():

@@ -17,6 +17,8 @@ from bpnp_cuda.acceleration.eligibility import against_context, against_convolut
 from bpnp_cuda.acceleration.report import listener
 from bpnp_cuda.acceleration.steps import Activation, BatchNorm, Conv, Scale, Shortcut, Step, may_follow
 
+_against_tensors = functools.partial(against_tensors, kernel="conv_stack")
+
 
 class Fusion(TorchFunctionMode):
     """For one call. Each handler takes its torch function's arguments, and gives None to leave the work to torch."""
@@ -74,7 +76,7 @@ class Fusion(TorchFunctionMode):
         chain = self._ending_in(input)
         if not reason and not chain:
             self.flush()
-        reason = reason or against_tensors(chain.source if chain else input, weight, bias)
+        reason = reason or _against_tensors(chain.source if chain else input, weight, bias)
         if not reason:
             shape = chain.shapes[-1] if chain else input.shape
             if len(shape) == 3 and not chain:
@@ -105,7 +107,7 @@ class Fusion(TorchFunctionMode):
         if not chain or training or running_mean is None or running_var is None or not eps > 0:
             return None
         fits = all(vector is None or vector.shape == chain.shapes[-1][1:2] for vector in vectors)
-        if not fits or against_tensors(chain.source, *vectors):
+        if not fits or _against_tensors(chain.source, *vectors):
             return None
         return self._extend(input, BatchNorm(*vectors, eps))
 
@@ -133,7 +135,7 @@ class Fusion(TorchFunctionMode):
         origin = chain.position(earlier)
         if origin is None or earlier is latest or not isinstance(chain.steps[origin], Conv):
             return None
-        if chain.shapes[origin] != chain.shapes[-1] or (earlier is chain.source and against_tensors(earlier)):
+        if chain.shapes[origin] != chain.shapes[-1] or (earlier is chain.source and _against_tensors(earlier)):
             return None
         reach = sum(isinstance(step, Conv) for step in chain.steps[origin:])
         return self._extend(latest, Shortcut(origin, reach, subtracts), input if inplace else None)
