@@ -21,7 +21,7 @@ def against_context() -> str | None:
 
 
 def against_tensors(x: Any, *others: Any, kernel: str = "") -> str | None:
-    """Whether a native kernel can take these tensors now. Those after `x` may be None; `kernel` is `runs_natively`'s."""
+    """Whether a native kernel can take these tensors now. Those after `x` may be None."""
     if reason := against_context():
         return reason
     tensors = [x, *(tensor for tensor in others if tensor is not None)]
