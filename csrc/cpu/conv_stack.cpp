@@ -15,32 +15,34 @@
 namespace bpnp::BPNP_ISA {
 namespace {
 
-#ifndef BAND
-#define BAND 384
-#endif
-constexpr int64_t kBandTilesPerThread = BAND;
+constexpr int64_t kBandTilesPerThread = 512;
 constexpr int64_t kLeastBlockTiles = 6;
 
-// kLanes values of one channel along a row of the layers' grid, from column x on.
+// One channel along one row of the layers' grid, in the caller's array.
 class Line {
  public:
-  BPNP_INLINE Line(const TurnedView& view, int64_t image, int c, int64_t y, int64_t x)
-      : start_(view.offset(image, view.channel(c), view.row(c, y), view.column(c, x))),
+  Line() = default;
+  Line(const TurnedView& view, int64_t image, int c, int64_t y)
+      : start_(view.offset(image, view.channel(c), view.row(c, y), view.column(c, 0))),
         step_(view.shuffle * view.column_stride),
-        inside_(std::min<int64_t>(kLanes, ceil_div(view.width - view.column(c, x), view.shuffle))),
-        edge_(view.offset(image, view.channel(c), view.row(c, y), view.width)) {}
+        length_(ceil_div(view.width - view.column(c, 0), view.shuffle)),
+        edge_(view.offset(image, view.channel(c), view.row(c, y), view.width)),
+        exists_(view.row(c, y) < view.height) {}
 
-  BPNP_INLINE Vec read(const float* data) const {
-    if (inside_ == kLanes)
-      return step_ == 1 ? load(data + start_) : gather(data + start_, std::make_integer_sequence<int, kLanes>{});
+  // kLanes values from column x on. Past the end, the last pixel repeats.
+  BPNP_INLINE Vec read(const float* data, int64_t x) const {
+    const int64_t first = start_ + x * step_;
+    if (x + kLanes <= length_)
+      return step_ == 1 ? load(data + first) : gather(data + first, std::make_integer_sequence<int, kLanes>{});
     Vec value;
-    for (int i = 0; i < kLanes; ++i) value[i] = data[i < inside_ ? start_ + i * step_ : edge_];
+    for (int i = 0; i < kLanes; ++i) value[i] = data[x + i < length_ ? first + i * step_ : edge_];
     return value;
   }
 
-  BPNP_INLINE void write(float* data, Vec value) const {
-    if (step_ == 1) return store_first(data + start_, value, inside_);
-    for (int i = 0; i < inside_; ++i) data[start_ + i * step_] = value[i];
+  BPNP_INLINE void write(float* data, int64_t x, Vec value) const {
+    const int64_t count = exists_ ? std::min<int64_t>(kLanes, length_ - x) : 0, first = start_ + x * step_;
+    if (step_ == 1) return store_first(data + first, value, count);
+    for (int i = 0; i < count; ++i) data[first + i * step_] = value[i];
   }
 
  private:
@@ -49,8 +51,15 @@ class Line {
     return Vec{from[I * step_]...};
   }
 
-  const int64_t start_, step_, inside_, edge_;
+  int64_t start_, step_, length_, edge_;
+  bool exists_;
 };
+
+std::array<Line, kLanes> lines_of(const TurnedView& view, int64_t image, int first, int count, int64_t y) {
+  std::array<Line, kLanes> lines{};
+  for (int i = 0; i < count; ++i) lines[i] = Line(view, image, first + i, y);
+  return lines;
+}
 
 class Stack {
  public:
@@ -130,10 +139,12 @@ class Stack {
     const float level = job_.level ? job_.level[image] : 1.0f;
     float *padding = row(0, image, y), *pixels = padding + pitch;
     for (int first = 0; first < channels; first += kLanes) {
+      const int count = std::min(kLanes, channels - first);
+      const auto sources = lines_of(input_, image, first, count, y);
       for (int64_t x = 0; x < width_; x += kLanes) {
         Vec v[kLanes] = {};
-        for (int i = 0; i < std::min(kLanes, channels - first); ++i) {
-          const Vec value = Line(input_, image, first + i, y, x).read(job_.x);
+        for (int i = 0; i < count; ++i) {
+          const Vec value = sources[i].read(job_.x, x);
           v[i] = (job_.clamp ? clamp_to_unit(value) : value) / level;
         }
         transpose(v);
@@ -151,18 +162,20 @@ class Stack {
     const float factor = (job_.level ? job_.level[image] : 1.0f) * (job_.skip < 0 ? -1 : 1);
     const float* pixels = row(layers_.size(), image, y) + pitch;
     for (int first = 0; first < channels; first += kLanes) {
+      const int count = std::min(kLanes, channels - first);
+      const auto sources = lines_of(input_, image, first, job_.skip ? count : 0, y),
+                 results = lines_of(output_, image, first, count, y);
       for (int64_t x = 0; x < width_; x += kLanes) {
         Vec v[kLanes] = {};
         for (int i = 0; i < std::min<int64_t>(kLanes, width_ - x); ++i) v[i] = load(pixels + (x + i) * pitch + first);
         transpose(v);
-        for (int c = first; c < std::min(first + kLanes, channels); ++c) {
-          if (output_.row(c, y) >= output_.height) continue;
-          Vec value = v[c - first] * factor;
+        for (int i = 0; i < count; ++i) {
+          Vec value = v[i] * factor;
           if (job_.skip) {
-            const Vec original = Line(input_, image, c, y, x).read(job_.x);
+            const Vec original = sources[i].read(job_.x, x);
             value += job_.clamp ? clamp_to_unit(original) : original;
           }
-          Line(output_, image, c, y, x).write(job_.out, job_.clamp ? clamp_to_unit(value) : value);
+          results[i].write(job_.out, x, job_.clamp ? clamp_to_unit(value) : value);
         }
       }
     }

@@ -53,17 +53,15 @@ BPNP_INLINE void output_transform(const Vec (&m)[kWindow], Vec (&y)[kTile]) {
 template <int Vectors>
 void multiply_panel(const float* v, int64_t v_pitch, const float* u, int depth, float* m, int64_t m_pitch, int tiles) {
   constexpr int Rows = 2 * Vectors <= kPanelVectors ? 2 * kRows : kRows;
-  const float* next = u + depth * Vectors * kLanes;
+  const float* next = u + depth * Vectors * kLanes;  // the next panel, fetched while this one is in use
   for (int tile = 0; tile < tiles; tile += Rows, v += Rows * v_pitch, m += Rows * m_pitch) {
     Vec sums[Rows][Vectors] = {};
     for (int k = 0; k < depth; ++k) {
       Vec weights[Vectors];
       BPNP_UNROLL
       for (int j = 0; j < Vectors; ++j) weights[j] = load(u + (k * Vectors + j) * kLanes);
-#ifdef PF
-      __builtin_prefetch(next, 0, PF);
+      __builtin_prefetch(next);
       next += kCacheLine;
-#endif
       BPNP_UNROLL
       for (int i = 0; i < Rows; ++i) {
         BPNP_UNROLL
@@ -142,6 +140,12 @@ void Winograd::transform_input(const TileRun& run, float* to) const {
       for (int j = 0; j < kWindow; ++j) {
         BPNP_UNROLL
         for (int i = 0; i < kWindow; ++i) d[i] = load(run.input[i] + (tile * kTile + j) * pitch + channel);
+        if (j >=
+            kWindow - kTile) {  // the next tile's new columns come from L3, in an order that hardware does not predict
+          BPNP_UNROLL
+          for (int i = 0; i < kWindow; ++i)
+            __builtin_prefetch(run.input[i] + ((tile + 1) * kTile + j) * pitch + channel);
+        }
         input_transform(d, columns[j]);
       }
       float* position = to + tile * pitch + channel;
@@ -192,6 +196,8 @@ void Winograd::transform_output(const TileRun& run, const float* from) const {
           const int64_t at = i * stride + (tile * kTile + j) * pitch + channel;
           Vec value = y[i] * scale + bias;
           if (run.shortcut) value += load(run.shortcut + at);
+          if (run.shortcut) __builtin_prefetch(run.shortcut + at + kTile * pitch);
+          __builtin_prefetch(run.output + at + kTile * pitch, 1);
           store(run.output + at, leaky_relu(value, slope));
         }
       }
