@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import resource
 import shutil
+import signal
 import struct
 import subprocess
 import sys
@@ -55,6 +56,11 @@ def write_mixed(folder: Path, count: int, sizes: list[tuple[int, int]]) -> list[
     return images
 
 
+def deblur_all(inputs: Path | list[Path], output: Path) -> None:
+    failures = deblur_files(inputs, PSF, output).failures
+    assert not failures, failures[0]
+
+
 def timed(run: Callable[[], object]) -> float:
     start = time.perf_counter()
     run()
@@ -84,10 +90,10 @@ def throughput(work: Path) -> None:
         groups.setdefault((image.shape, image.dtype), []).append(image)
     batches = [np.stack(group) for group in groups.values()]
     deblurrer = bpnp.Deblurrer(bpnp.psf.parse(PSF))
-    deblur_files([work / "in" / "0.png", work / "in" / "1.png"], PSF, work / "warm")
+    deblur_all([work / "in" / "0.png", work / "in" / "1.png"], work / "warm")
     print(f"{sum(image.shape[0] * image.shape[1] for image in images) / 1e6:.1f} megapixels")
     singly = timed(lambda: [deblurrer(image).shape for image in images])
-    files = timed(lambda: deblur_files(work / "in", PSF, work / "out"))
+    files = timed(lambda: deblur_all(work / "in", work / "out"))
     batched = timed(lambda: [deblurrer(batch).shape for batch in batches])
     print(f"solver {singly:.2f} s one by one, {batched:.2f} s in batches; files {files:.2f} s")
     print(f"{min(singly, batched) / files:.0%} of the faster")
@@ -100,7 +106,7 @@ def large(work: Path) -> None:
 
     def small(output: str) -> np.ndarray:
         start = clocks()
-        deblur_files(work / "small.tif", PSF, work / output)
+        deblur_all(work / "small.tif", work / output)
         return clocks() - start
 
     small("warm")
@@ -115,12 +121,12 @@ def large(work: Path) -> None:
 
 def kills(work: Path) -> None:
     """20 kills at random moments, each followed by a resume."""
-    write_mixed(work / "in", 150, [(48, 48), (40, 72), (90, 64)])
+    write_mixed(work / "in", 150, [(48, width) for width in range(40, 50)])
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["__main__", "bpnp_cuda.deblurrer"])  # or most kills would land in torch's import
 
     def start(output: str) -> multiprocessing.process.BaseProcess:
-        process = context.Process(target=deblur_files, args=(work / "in", PSF, work / output))
+        process = context.Process(target=deblur_all, args=(work / "in", work / output))
         process.start()
         return process
 
@@ -128,12 +134,16 @@ def kills(work: Path) -> None:
         files = (path for path in (work / folder).glob("*") if path.name not in (".bpnp", "bpnp-report.html"))
         return {path.name: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
 
-    seconds, clean = timed(start("clean").join), outputs("clean")
+    start("clean").join()
+    clean = outputs("clean")
+    assert len(clean) == 150
     counts: list[int] = []
     finished: dict[str, tuple[bytes, int]] = {}
     while len(counts) < 20:
-        process = start("out")
-        time.sleep(RNG.uniform(0, 0.3 * seconds))
+        process, goal = start("out"), len(finished) + RNG.integers(8)
+        while process.is_alive() and len(list(work.glob("out/[0-9]*"))) < goal:
+            time.sleep(0.01)
+        time.sleep(RNG.uniform(0, 0.2))
         process.kill()
         process.join()
         now = outputs("out")
@@ -145,6 +155,7 @@ def kills(work: Path) -> None:
             shutil.rmtree(work / "out")
             finished = {}
         else:
+            assert process.exitcode == -signal.SIGKILL
             counts.append(len(now))
     start("out").join()
     now = outputs("out")

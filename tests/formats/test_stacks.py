@@ -1,4 +1,5 @@
 import gc
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -102,7 +103,8 @@ def test_npy_headers_are_read_from_many_threads(tmp_path):
     np.save(tmp_path / "a.npy", np.ones((2, 3)))
     threshold = gc.get_threshold()
     gc.set_threshold(1, 10**6)
-    gc.callbacks.append(lambda *_: time.sleep(1e-4))  # Dask's workers have such a callback
+    # Any callback, such as a Dask worker's, can let another thread in. This one does so at the worst moment.
+    gc.callbacks.append(lambda *_: sys._getframe(1).f_code.co_name == "parse" and time.sleep(1e-4))
     try:
         with ThreadPoolExecutor(8) as threads:
             assert set(threads.map(shape, range(24))) == {(2, 3)}
