@@ -21,7 +21,7 @@ from bpnp_cuda.batch.record import Record
 from bpnp_cuda.batch.settings import Settings, planes_of
 from bpnp_cuda.batch.solver import new_deblurrer
 from bpnp_cuda.batch.summary import Summary
-from bpnp_cuda.psf import parse, refuse_raw_bead
+from bpnp_cuda.psf import parse
 
 PathName = str | os.PathLike[str]
 
@@ -37,8 +37,6 @@ def _read_psf(psf: Any) -> tuple[np.ndarray | None, PsfFolder | Path | None]:
 
 def _check(settings: Settings, scheduler: str | None) -> None:
     """Bad settings are one error, not one for each file. This imports torch, so an idle resume goes without."""
-    if settings.psf is not None:
-        refuse_raw_bead(settings.psf)
     here = settings if scheduler is None else dataclasses.replace(settings, device=None)
     new_deblurrer(here, [[1.0]] if settings.psf is None else settings.psf)
     if settings.model is not None:

@@ -1,6 +1,7 @@
 """The work on one file, the same in a local thread and on a cluster: read, deblur and write, frame by frame."""
 
 import contextlib
+import io
 import os
 import statistics
 from collections import deque
@@ -42,6 +43,13 @@ class Written(NamedTuple):
 
 class WriteError(OSError):
     """The output folder takes no more, so the run must stop."""
+
+
+class _CheckedFile(io.BufferedRandom):
+    """It hides its descriptor. Given one, NumPy writes through C's buffers, and can lose their tail on a full disk."""
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation
 
 
 def _store(values: np.ndarray, destination: np.ndarray) -> int:
@@ -128,10 +136,10 @@ def _write(task: Task, solver: Solver, partial: Path) -> Written:
         stamp, source_digest = stamp_of(source.stat()), digest(source)
         run = _Deblurring(task, picture, solver, planes_of(kernel))
         try:
-            with partial.open("x+b") as file:
+            with _CheckedFile(io.FileIO(partial, "x+")) as file:
                 picture.write(file, run.frames(), Path(entry.name).suffix)
                 file.flush()
-                os.fsync(file.fileno())
+                os.fsync(file.raw.fileno())
         except OSError as error:
             raise WriteError(error.errno, error.strerror or str(error)) from error
     if stamp_of(source.stat()) != stamp:

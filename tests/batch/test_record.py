@@ -1,11 +1,13 @@
 import contextlib
 import errno
 import os
+import resource
 import shutil
 import sqlite3
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import bpnp_cuda as bpnp
@@ -158,3 +160,15 @@ def test_a_full_disk_stops_the_run_and_it_resumes(folder, out, monkeypatch, pict
         deblur_files(folder, PSF, out)
     assert list(pictures(out)) == ["a.png"] and not list(out.rglob("*.part"))
     assert deblur_files(folder, PSF, out).written == 3
+
+
+def test_a_write_that_fails_in_a_tiffs_last_bytes_is_noticed(tmp_path, scene, out, pictures):
+    tifffile.imwrite(tmp_path / "a.tif", scene((70, 100), "float64"))
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, ((tmp_path / "a.tif").stat().st_size - 200, before[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            deblur_files(tmp_path / "a.tif", PSF, out)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert not pictures(out)
