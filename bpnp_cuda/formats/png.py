@@ -66,7 +66,8 @@ class File(Picture):
 
     def decode(self) -> Iterator[Frame]:
         exif = Image.Exif()
-        exif.load(dict(self.kept).get(b"eXIf", b""))
+        with contextlib.suppress(SyntaxError, struct.error):  # viewers pass over damaged EXIF too
+            exif.load(dict(self.kept).get(b"eXIf", b""))
         yield Frame.of_photo(imagecodecs.png_decode(self.path.read_bytes()), exif.get(ORIENTATION, 1))
 
     def write(self, file: BinaryIO, frames: Iterator[np.ndarray], suffix: str) -> None:

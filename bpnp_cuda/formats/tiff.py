@@ -110,13 +110,21 @@ class File(Picture):
             pixels = pixels * np.uint8(255)
         from_alpha_on = itertools.dropwhile(lambda kind: kind == tifffile.EXTRASAMPLE.UNSPECIFIED, page.extrasamples)
         light = pixels.shape[2] - len(list(from_alpha_on))
-        # tifffile stores any axis of three or four as RGB unless told not to; the axes that it was given say otherwise.
-        is_stack = self.series.kind == "shaped" and not {"S", "C"} & set(self.series.axes)
-        if is_stack:
-            light = pixels.shape[2] if page.photometric == PHOTOMETRIC.RGB else light
-        colour = page.photometric in _COLOUR and light >= 3 and not is_stack
+        colour = page.photometric in _COLOUR and light >= 3
+        if page.photometric == PHOTOMETRIC.RGB and self._is_stack(page):
+            colour, light = False, pixels.shape[2]
         orientation = int(page.tags.valueof("Orientation", 1))
         return Frame(pixels, light, colour, orientation, *self.channels.get(number, (0, 1)))
+
+    def _is_stack(self, page: Any) -> bool:
+        """Unless told not to, tifffile marks three or four frames as the planes of one RGB or RGBA picture."""
+        if self.series.kind != "shaped":
+            return False
+        if '"axes"' in self.first.description:
+            return not {"S", "C"} & set(self.series.axes)
+        # Colour that is taken for frames loses a little quality; frames that are taken for colour leak into each other.
+        is_photo = page.samplesperpixel == 3 and (page.dtype == np.uint8 or page.iccprofile)
+        return page.planarconfig == PLANARCONFIG.SEPARATE and not is_photo
 
     def _expands(self, page: Any) -> bool:
         return page.photometric == PHOTOMETRIC.PALETTE and not self.indices_are_light

@@ -76,3 +76,8 @@ def test_orientation_is_as_pillow_shows_it(tmp_path, pixels, rewrite, name, orie
         shown = np.array(ImageOps.exif_transpose(before))
         assert np.array_equal(frame.displayed(frame.pixels), shown)
         assert np.array_equal(ImageOps.exif_transpose(after), shown)
+
+
+def test_damaged_exif_is_no_reason_to_refuse_a_picture(tmp_path, pixels, rewrite):
+    Image.fromarray(pixels((9, 11))).save(tmp_path / "a.png", exif=b"Exif\0\0garbage!!")
+    assert rewrite(tmp_path / "a.png")[1][0].orientation == 1
