@@ -67,13 +67,18 @@ struct Picture {
   }
 };
 
-struct LayerPass {
-  BPNP_INLINE int halo_pixels() const { return (tiling.tile_height + 2) * kHaloWidth; }
-  BPNP_INLINE int stage_words(ColumnOrder order) const { return 2 * halo_pixels() + order.words_per_step(); }
+BPNP_INLINE int halo_pixels(const Tiling& tiling) { return (tiling.tile_height + 2) * kHaloWidth; }
 
+// A stage is the weights of one step, and then its two groups of pixels.
+BPNP_INLINE int stage_words(const Tiling& tiling, ColumnOrder order) {
+  return order.words_per_step() + 2 * halo_pixels(tiling);
+}
+
+struct LayerPass {
   ConvLayer layer;
   Tiling tiling;
   int stages;
+  bool weights_fit;  // each stage always holds the same ones
   bool replicate;
   const Words* weights;  // [part][step]
   Activations in, shortcut, out;
@@ -85,13 +90,13 @@ struct LayerPass {
 template <int kWeightWords>
 class Prefetcher {
  public:
-  __device__ __forceinline__ Prefetcher(const LayerPass& pass, int stage_words)
-      : pass_(pass), stage_words_(stage_words), item_(blockIdx.x), tile_(pass.tiling[item_]) {}
+  __device__ __forceinline__ Prefetcher(const LayerPass& pass, int stage_size)
+      : pass_(pass), stage_size_(stage_size), item_(blockIdx.x), tile_(pass.tiling[item_]) {}
 
   __device__ __forceinline__ void copy_next() {
     const int steps = pass_.in.groups / 2;
     if (item_ < pass_.tiling.items) {
-      Words* stage = shared_memory<Words>() + stage_ * stage_words_;
+      Words* stage = shared_memory<Words>() + stage_ * stage_size_;
       copy_pixels(stage + kWeightWords);
       if (!weights_resident_) {
         const Words* weights = pass_.weights + (int64_t{tile_.part} * steps + step_) * kWeightWords;
@@ -105,7 +110,7 @@ class Prefetcher {
       }
       if (++stage_ == pass_.stages) {
         stage_ = 0;
-        weights_resident_ = pass_.tiling.parts == 1 && pass_.stages % steps == 0;
+        weights_resident_ = pass_.weights_fit;
       }
     }
     commit_copies();
@@ -117,18 +122,18 @@ class Prefetcher {
     const Words* from = pass_.in.at(tiling, tile_.image, 2 * step_);
     const int64_t group_size = int64_t{tiling.height} * tiling.width;
     BPNP_NO_UNROLL
-    for (unsigned i = threadIdx.x; i < unsigned(pass_.halo_pixels()); i += blockDim.x) {
+    for (unsigned i = threadIdx.x; i < unsigned(halo_pixels(tiling)); i += blockDim.x) {
       const int y = tile_.top - 1 + int(i / kHaloWidth), x = tile_.left - 1 + int(i % kHaloWidth);
       const int near_y = min(max(y, 0), tiling.height - 1), near_x = min(max(x, 0), tiling.width - 1);
       const bool wanted = pass_.replicate || (y == near_y && x == near_x);
       const Words* pixel = from + (int64_t{near_y} * tiling.width + near_x);
       copy_async(to + i, pixel, wanted);
-      copy_async(to + pass_.halo_pixels() + i, pixel + group_size, wanted);
+      copy_async(to + halo_pixels(tiling) + i, pixel + group_size, wanted);
     }
   }
 
   const LayerPass& pass_;
-  const int stage_words_;
+  const int stage_size_;
   unsigned item_;
   Tile tile_;
   int step_ = 0, stage_ = 0;
@@ -184,15 +189,19 @@ struct Sums {
                             min(x(pixel), tiling.width - 1));
   }
 
+  // Channels past the last get its numbers. The next layer's weights for them are zero.
   __device__ __forceinline__ void scale_and_shift(const ConvLayer& layer, int run) {
-    BPNP_UNROLL
-    for (int i = 0; i < kRun; ++i) {
-      const int c = channel(run) + i;
-      const float scale = layer.scale && c < layer.outputs ? __ldg(layer.scale + c) : 1.0f;
-      const float bias = layer.bias && c < layer.outputs ? __ldg(layer.bias + c) : 0.0f;
+    const auto apply = [&](const float* numbers, auto operation) {
+      if (!numbers) return;
       BPNP_UNROLL
-      for (int pixel = 0; pixel < kPixels; ++pixel) at(pixel, run, i) = at(pixel, run, i) * scale + bias;
-    }
+      for (int i = 0; i < kRun; ++i) {
+        const float number = __ldg(numbers + min(channel(run) + i, layer.outputs - 1));
+        BPNP_UNROLL
+        for (int pixel = 0; pixel < kPixels; ++pixel) operation(at(pixel, run, i), number);
+      }
+    };
+    apply(layer.scale, [](float& sum, float scale) { sum *= scale; });
+    apply(layer.bias, [](float& sum, float bias) { sum += bias; });
   }
 
   __device__ __forceinline__ void write_activations(const LayerPass& pass) {
@@ -269,13 +278,16 @@ __global__ void __launch_bounds__(kMostWarps* kWarp, 1) conv_layer(const __grid_
   constexpr ColumnOrder kOrder = column_order<Math>(kLast);
   if (pass.overflow.nothing_to_do()) return;
   const int lane = threadIdx.x % kWarp, first_row = threadIdx.x / kWarp * kRowsPerWarp;
-  const int stage_words = pass.stage_words(kOrder);
+  const int stage_size = stage_words(pass.tiling, kOrder);
   // Pixels: matrices 0 and 1 are the row's 16 in the first group; 2 and 3, in the second.
-  const int pixel_row = kOrder.words_per_step() + lane / 16 * pass.halo_pixels() + first_row * kHaloWidth + lane % 16;
+  const int pixel_row =
+      kOrder.words_per_step() + lane / 16 * halo_pixels(pass.tiling) + first_row * kHaloWidth + lane % 16;
   // Weights: matrices 0 and 1 are the two groups of eight columns; 2 and 3, of the next eight.
   const int weight_row = lane / 8 % 2 * kOrder.columns + lane / 16 * 8 + lane % 8;
+  // Warps w and w + 4 share a tensor core. One feeds it while the other works out addresses.
+  const bool copies_late = threadIdx.x >= 4 * kWarp;
 
-  Prefetcher<kOrder.words_per_step()> prefetcher(pass, stage_words);
+  Prefetcher<kOrder.words_per_step()> prefetcher(pass, stage_size);
   BPNP_NO_UNROLL
   for (int i = 1; i < pass.stages; ++i) prefetcher.copy_next();
   int stage = 0;
@@ -290,16 +302,18 @@ __global__ void __launch_bounds__(kMostWarps* kWarp, 1) conv_layer(const __grid_
       if (pass.stages == 2) wait_for_copies<0>();
       // After this the stage is whole, and the one before it is free.
       __syncthreads();
-      prefetcher.copy_next();
-      const Words* words = shared_memory<Words>() + stage * stage_words;
+      const Words* words = shared_memory<Words>() + stage * stage_size;
       stage = stage + 1 == pass.stages ? 0 : stage + 1;
-      if (!in_picture) continue;
+      const auto add_taps = [&](int dx) { sums.add_taps(words + pixel_row, words + weight_row, dx); };
       if constexpr (Math::kCoarse) {
-        BPNP_UNROLL
-        for (int dx = 0; dx < 3; ++dx) sums.add_taps(words + pixel_row, words + weight_row, dx);
-      } else {  // three times the code
+        if (!copies_late) prefetcher.copy_next();
+        if (in_picture) add_taps(0);
+        if (copies_late) prefetcher.copy_next();
+        if (in_picture) add_taps(1), add_taps(2);
+      } else {  // three times the code, and the copies matter a third as much
+        prefetcher.copy_next();
         BPNP_NO_UNROLL
-        for (int dx = 0; dx < 3; ++dx) sums.add_taps(words + pixel_row, words + weight_row, dx);
+        for (int dx = 0; in_picture && dx < 3; ++dx) add_taps(dx);
       }
     }
     if (!in_picture) continue;

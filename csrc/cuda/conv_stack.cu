@@ -190,21 +190,24 @@ class Stack {
       const Tuning& tuning = launcher_.tuning;
       const bool few_tiles = tiling(kMostWarps).items < unsigned(launcher_.processors);
       const int warps = tuning.conv_warps ? tuning.conv_warps : few_tiles ? 4 : kMostWarps;
-      LayerPass pass{layer,
-                     tiling(warps),
-                     0,
-                     job_.replicate && i == 0,
-                     packed_ + shape.first_word,
-                     input_of(i),
-                     input_of(i + 1 - layer.shortcut),
-                     input_of(i + 1),
-                     picture,
-                     overflow};
-      const int stage_bytes = pass.stage_words(shape.order) * sizeof(Words);
-      const int stages = tuning.conv_stages ? tuning.conv_stages : kMostStages;
-      pass.stages = std::clamp(std::min(stages, launcher_.shared_limit / stage_bytes), 2, kMostStages);
+      const Tiling tiles = tiling(warps);
+      const int stage_bytes = stage_words(tiles, shape.order) * sizeof(Words);
+      const int wanted = tuning.conv_stages ? tuning.conv_stages : kMostStages;
+      const int stages = std::clamp(std::min(wanted, launcher_.shared_limit / stage_bytes), 2, kMostStages);
+      const bool weights_fit = shape.parts == 1 && stages % (shape.groups / 2) == 0;
+      const LayerPass pass{layer,
+                           tiles,
+                           stages,
+                           weights_fit,
+                           job_.replicate && i == 0,
+                           packed_ + shape.first_word,
+                           input_of(i),
+                           input_of(i + 1 - layer.shortcut),
+                           input_of(i + 1),
+                           picture,
+                           overflow};
       launcher_.launch("conv_layer", i + 1 < depth ? conv_layer<Math, false> : conv_layer<Math, true>,
-                       {pass.tiling.items, warps * kWarp, pass.stages * stage_bytes}, pass);
+                       {tiles.items, warps * kWarp, stages * stage_bytes}, pass);
     }
   }
 

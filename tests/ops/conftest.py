@@ -46,7 +46,9 @@ def serving(name):
 
 
 def cases(kind):
-    return [pytest.param(name, marks=pytest.mark.kernel) for name, (core, _) in CORES.items() if isinstance(core, kind)]
+    names = [name for name, (core, _) in CORES.items() if isinstance(core, kind)]
+    absent = pytest.param("none", marks=pytest.mark.skip(reason="needs a GPU, or `make test-emulator`"))
+    return [pytest.param(name, marks=pytest.mark.kernel) for name in names] or [absent]
 
 
 @pytest.fixture(scope="module", params=cases(cores.Core))
