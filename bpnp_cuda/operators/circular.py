@@ -70,9 +70,10 @@ class BackProjection:
         if x.shape != y.shape or x.device != y.device:
             raise ValueError(f"x is {tuple(x.shape)} on {x.device}; pass it as y is, {tuple(y.shape)} on {y.device}")
         dtype = working_type(x)
-        x_next, residual = self._data.step(
-            x.to(dtype), _checked(epsilon, "epsilon", 0, x, dtype), _checked(eta, "eta", -math.inf, x, dtype)
-        )
+        epsilon, eta = _checked(epsilon, "epsilon", 0, x, dtype), _checked(eta, "eta", -math.inf, x, dtype)
+        if x.dtype == dtype:
+            return self._data.step(x, epsilon, eta)
+        x_next, residual = self._data.step(x.to(dtype), epsilon, eta)
         return x_next.to(x.dtype), residual
 
 

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bpnp_cuda.ops import backproject_twin as twin
-from bpnp_cuda.ops.native import LIBRARY, address, check_images, core_of, runs_natively
+from bpnp_cuda.ops.native import LIBRARY, address, check_images, core_of, needs_no_dispatch, runs_natively
 
 _SPECTRUM, _STEP, _FILTER = range(3)  # SpectralMode in csrc/common/backproject.h
 
@@ -38,12 +38,14 @@ def _launch(
     power: int = 0,
 ) -> Tensor:
     check_images(x)
-    x, core, plane, (images, channels) = _aligned(x.contiguous()), core_of(x), _plane_shape(x), x.shape[:2]
-    transfer, observed = (None if spectra is None else _aligned(spectra) for spectra in (transfer, observed))
-    lead = (
-        (1, 1) if transfer is None else (1 if len(transfer) == 1 else images, 1 if transfer.shape[1] == 1 else channels)
-    )
-    source = address(x, "x", x.shape, x)
+    x, core = _aligned(x.contiguous()), core_of(x)
+    images, channels, height, width = shape = tuple(x.shape)
+    plane, lead = core.kernels.spectrum_shape(height, width), (1, 1)
+    if transfer is not None:
+        transfer, given = _aligned(transfer), transfer.shape
+        lead = 1 if given[0] == 1 else images, 1 if given[1] == 1 else channels
+    observed = None if observed is None else _aligned(observed)
+    source = address(x, "x", shape, x)
     rest = (
         address(transfer, "transfer", (*lead, *plane), x),
         *lead,
@@ -54,14 +56,14 @@ def _launch(
         blur,
         power,
     )
-    if core.has_fft(*x.shape[2:]):
-        out = x.new_empty((images, channels, *plane) if mode == _SPECTRUM else x.shape)
-        core.run("spectral", core.module.SpectralJob(mode, x.shape, source, out.data_ptr(), *rest), x)
+    if core.has_fft(height, width):
+        out = x.new_empty((images, channels, *plane)) if mode == _SPECTRUM else x.new_empty(shape)
+        core.run("spectral", core.module.SpectralJob(mode, shape, source, out.data_ptr(), *rest), x)
         return out
     half = torch.fft.rfft2(x).contiguous()
     if mode == _SPECTRUM:
         return torch.view_as_real(half).unsqueeze(-1)
-    core.run("spectral_pointwise", core.module.SpectralJob(mode, x.shape, half.data_ptr(), half.data_ptr(), *rest), x)
+    core.run("spectral_pointwise", core.module.SpectralJob(mode, shape, half.data_ptr(), half.data_ptr(), *rest), x)
     return torch.fft.irfft2(half, x.shape[2:], norm="forward").contiguous()
 
 
@@ -87,7 +89,7 @@ def _spectrum(x: Tensor) -> Tensor:
 
 
 def _back_project(x: Tensor, transfer: Tensor, observed: Tensor, epsilon: Tensor, eta: Tensor) -> tuple[Tensor, Tensor]:
-    residual = x.new_empty(x.shape[:1])
+    residual = x.new_empty(x.shape[0] if x.ndim else 0)
     return _launch(_STEP, x, transfer, epsilon, observed, eta, residual), residual
 
 
@@ -144,12 +146,18 @@ def back_project(
 ) -> tuple[Tensor, Tensor]:
     """`backproject_twin.back_project`, on a native kernel where one applies."""
     native = runs_natively(x, transfer.planes, observed.planes, epsilon, eta, kernel="backproject")
-    op = torch.ops.bpnp.back_project.default if native else twin.back_project
-    return op(x, transfer.form(x, native), observed.form(x, native), epsilon, eta)
+    tensors = x, transfer.form(x, native), observed.form(x, native), epsilon, eta
+    if not native:
+        return twin.back_project(*tensors)
+    return (_back_project if needs_no_dispatch(*tensors) else torch.ops.bpnp.back_project.default)(*tensors)
 
 
 def apply_filter(x: Tensor, transfer: Transfer, epsilon: Tensor, *, blur: int = 0, power: int = 0) -> Tensor:
     """`backproject_twin.apply_filter`, on a native kernel where one applies."""
     native = runs_natively(x, transfer.planes, epsilon, kernel="backproject")
-    op = torch.ops.bpnp.apply_filter.default if native else twin.apply_filter
-    return op(x, transfer.form(x, native), epsilon, blur, power)
+    tensors = x, transfer.form(x, native), epsilon
+    if not native:
+        return twin.apply_filter(*tensors, blur, power)
+    return (_apply_filter if needs_no_dispatch(*tensors) else torch.ops.bpnp.apply_filter.default)(
+        *tensors, blur, power
+    )

@@ -13,8 +13,13 @@ def spectrum(x: Tensor) -> Tensor:
 
 
 def _gram(transfer: Tensor, epsilon: Tensor) -> Tensor:
-    """The eigenvalues of HHᵀ + εI. Zeros become one, which gives the pseudoinverse: there Ĥ is zero too."""
-    gram = transfer.real.square() + transfer.imag.square() + epsilon.view(-1, 1, 1, 1)
+    """The eigenvalues of HHᵀ + εI."""
+    return transfer.real.square() + transfer.imag.square() + epsilon.view(-1, 1, 1, 1)
+
+
+def _divisor(transfer: Tensor, epsilon: Tensor) -> Tensor:
+    """The same with ones for zeros, which gives the pseudoinverse: there Ĥ is zero too."""
+    gram = _gram(transfer, epsilon)
     return torch.where(gram > 0, gram, 1)
 
 
@@ -22,7 +27,7 @@ def back_project(x: Tensor, transfer: Tensor, observed: Tensor, epsilon: Tensor,
     """`x - η·Hᵀ(HHᵀ + εI)⁻¹(Hx - y)`, and `‖Hx - y‖₂` per image."""
     size = x.shape[-2:]
     misfit = transfer * rfft2(x) - observed
-    correction = irfft2(transfer.conj() * misfit / _gram(transfer, epsilon), size)
+    correction = irfft2(transfer.conj() * misfit / _divisor(transfer, epsilon), size)
     return x - eta.view(-1, 1, 1, 1) * correction, torch.linalg.vector_norm(irfft2(misfit, size), dim=(1, 2, 3))
 
 
@@ -32,5 +37,5 @@ def apply_filter(x: Tensor, transfer: Tensor, epsilon: Tensor, blur: int, power:
     if blur:
         product = product * (transfer if blur > 0 else transfer.conj())
     if power:
-        product = product * _gram(transfer, epsilon) ** power
+        product = product * (_gram(transfer, epsilon) if power > 0 else _divisor(transfer, epsilon) ** -1)
     return irfft2(product, x.shape[-2:])

@@ -71,7 +71,7 @@ def _new_output(
     return x.new_empty((x.shape[0], _output_channels(x, weights, shortcuts, wiring), *x.shape[2:]))
 
 
-def _tf32_is_allowed() -> bool:
+def tf32_is_allowed() -> bool:
     """Torch's switch for convolutions. From 2.9 on, reading the old one is an error once the new one has been set."""
     cudnn = torch.backends.cudnn
     return cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
@@ -108,7 +108,7 @@ def _conv_stack(
     *options: int,
 ) -> Tensor:
     layers = [Layer(*fields) for fields in zip(weights, biases, slopes, scales, shortcuts, strict=True)]
-    arithmetic = "reduced" if options[-1] else "tf32" if core_of(x).has_tf32 and _tf32_is_allowed() else "float32"
+    arithmetic = "reduced" if options[-1] else "tf32" if core_of(x).has_tf32 and tf32_is_allowed() else "float32"
     return launch(x, layers, Wiring._make(options[:-1]), level, arithmetic)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from bpnp_cuda.ops.cores import Core, find_cpu_cores, find_cuda_core
 
@@ -75,12 +76,20 @@ def warn_of_twins(reason: str) -> None:
     warnings.warn(f"bpnp_cuda is using its slower pure-torch twins, because {reason}", RuntimeWarning, stacklevel=4)
 
 
-def _objection(kernel: str, device: torch.device) -> str:
-    return cores[device.type].objection(kernel, device)
+def _objection(kind: str, kernel: str, device: torch.device) -> str:
+    return cores[kind].objection(kernel, device)
 
 
 # What `torch.compiler.assume_constant_result` does, without the second that importing the compiler takes.
 _objection._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _transforming() -> bool:
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+
+
+def _is_transformed(tensor: Tensor) -> bool:
+    return torch._C._functorch.is_functorch_wrapped_tensor(tensor) or forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def runs_natively(x: Tensor, *others: Tensor | None, kernel: str = "") -> bool:
@@ -90,21 +99,39 @@ def runs_natively(x: Tensor, *others: Tensor | None, kernel: str = "") -> bool:
     """
     if _choice.backend == "torch":
         return False
-    if x.device.type not in cores:
-        reason = f"this build has no kernels for {x.device.type} tensors (see `bpnp info`)"
+    kind = "cpu" if x.is_cpu else x.device.type
+    if kind not in cores:
+        reason = f"this build has no kernels for {kind} tensors (see `bpnp info`)"
     elif x.dtype == torch.float64:
         reason = "the kernels are float32 and the input is float64"
     elif torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, *others)):
         reason = "gradients are being recorded; use torch.no_grad() if they are not needed"
+    elif _transforming() and any(t is not None and _is_transformed(t) for t in (x, *others)):
+        reason = "torch.func or forward-mode differentiation is at work"
     else:
-        reason = _objection(kernel, x.device)
+        reason = _objection(kind, kernel, x.device)
     if reason and not torch.compiler.is_compiling():
         warn_of_twins(reason)
     return not reason
 
 
+def needs_no_dispatch(*tensors: Tensor) -> bool:
+    """Whether these are plain tensors and nothing is watching torch, so that an op's function can stand for it."""
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._get_tracing_state()
+        or _transforming()
+    ):
+        return False
+    for tensor in tensors:  # noqa: SIM110  # all() takes twice as long
+        if type(tensor) is not Tensor or tensor.is_neg():
+            return False
+    return True
+
+
 def core_of(x: Tensor) -> Core:
-    return cores[x.device.type]
+    return cores["cpu" if x.is_cpu else x.device.type]  # making that name takes half a microsecond
 
 
 def address(tensor: Tensor | None, name: str, shape: tuple[int, ...], like: Tensor) -> int:
@@ -136,7 +163,7 @@ def check_images(x: object, name: str = "x") -> None:
 def per_image(value: float | Tensor, name: str, like: Tensor, dtype: torch.dtype) -> Tensor:
     """A number, or one for each image, as a contiguous (N,) tensor beside `like`."""
     if isinstance(value, int | float):
-        return torch.full((len(like),), value, dtype=dtype, device=like.device)
+        return torch.full((like.shape[0],), value, dtype=dtype, device=like.device)
     values = torch.as_tensor(value, dtype=dtype, device=like.device)
     if values.numel() not in (1, len(like)):
         raise ValueError(

@@ -78,7 +78,7 @@ def _launch(
         distance,
         gain,
     )
-    core.kernels.nlm(job, core.context(out))
+    core.run("nlm", job, out)
 
 
 @torch.library.register_fake("bpnp::nlm", lib=LIBRARY)
@@ -122,7 +122,7 @@ LIBRARY.impl("guided_nlm", _guided_nlm, "CompositeExplicitAutograd")
 def nlm(x: Tensor, h: Tensor, sigma: Tensor, patch: int, distance: int, fast: bool) -> Tensor:
     """`nlm_twin.nlm`, on a native kernel where one applies. h and sigma have the working type of x."""
     wide = x.to(working_type(x))
-    if runs_natively(x, h, sigma):
+    if runs_natively(x, h, sigma, kernel="nlm"):
         return torch.ops.bpnp.nlm.default(wide, h, sigma, patch, distance, fast, 1.0, False).to(x.dtype)
     return twin.nlm(wide, h, sigma, patch, distance, fast).to(x.dtype)
 
@@ -133,7 +133,7 @@ def nlm_of_pixels(x: Tensor, h: float, sigma: float, patch: int, distance: int, 
     The kernel reads and writes those types itself, and computes in float32.
     """
     levels = x.new_full((len(x),), h, dtype=torch.float32), x.new_full((len(x),), sigma, dtype=torch.float32)
-    if runs_natively(levels[0]):
+    if runs_natively(levels[0], kernel="nlm"):
         return torch.ops.bpnp.nlm.default(x, *levels, patch, distance, fast, gain, True)
     out = twin.nlm(x.to(_result_type(x)), levels[0], levels[1], patch, distance, fast)
     return out.mul_(gain).contiguous(memory_format=torch.channels_last)
@@ -142,5 +142,5 @@ def nlm_of_pixels(x: Tensor, h: float, sigma: float, patch: int, distance: int, 
 def guided_nlm(x: Tensor, guide: Tensor, h: Tensor, patch: int, distance: int) -> Tensor:
     """`nlm_twin.guided_nlm`, on a native kernel where one applies. h has the working type of x."""
     _check_guide(x, guide)
-    op = torch.ops.bpnp.guided_nlm.default if runs_natively(x, guide, h) else twin.guided_nlm
+    op = torch.ops.bpnp.guided_nlm.default if runs_natively(x, guide, h, kernel="nlm") else twin.guided_nlm
     return op(x.to(h.dtype), guide.to(h.dtype), h, patch, distance).to(x.dtype)

@@ -48,7 +48,7 @@ BPNP_INLINE Complex<T> step_correction(Complex<T> x, Complex<T> h, Complex<T> y,
 template <class T>
 BPNP_INLINE Complex<T> filtered(Complex<T> x, Complex<T> h, float epsilon, int blur, int power) {
   if (blur != 0) x = x * (blur > 0 ? h : conjugate(h));
-  if (power != 0) x = scaled(x, power > 0 ? gram(h, epsilon) : 1.0f / gram(h, epsilon));
+  if (power != 0) x = scaled(x, power > 0 ? squared_norm(h) + epsilon : 1.0f / gram(h, epsilon));
   return x;
 }
 

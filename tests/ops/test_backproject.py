@@ -4,6 +4,8 @@ import scipy.ndimage
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import bpnp_cuda as bpnp
 from bpnp_cuda.ops import native
@@ -168,3 +170,32 @@ def test_the_op_refuses_what_the_kernel_cannot_read(device, index, spoil):
     arguments[index] = spoil(arguments[index])
     with pytest.raises(ValueError, match="must be contiguous"):
         torch.ops.bpnp.back_project(*arguments)
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_the_gram_matrix_keeps_its_zeros(device, backend):
+    psf, x = np.full((3, 3), 1 / 9), torch.rand(1, 1, 6, 12)
+    blur, transfer = dense_blur(psf, 6, 12), Transfer(torch.tensor(psf, device=device)[None, None], (6, 12))
+    with bpnp.backend(backend):
+        ours = apply_filter(x.to(device), transfer, torch.zeros(1, device=device), power=1)
+    assert np.abs(ours.cpu().numpy().ravel() - blur @ blur.T @ x.numpy().ravel()).max() < 1e-6
+
+
+def test_forward_mode_keeps_its_tangents():
+    x, tangent = torch.rand(2, 1, 1, 6, 12)
+    step = bpnp.BackProjection(random_psf(3, 3), torch.zeros_like(x)).step  # with y = 0 it is linear
+    with pytest.warns(RuntimeWarning, match="forward-mode"):
+        _, functional = torch.func.jvp(lambda x: step(x)[0], (x,), (tangent,))
+    with forward_ad.dual_level():
+        dual = forward_ad.unpack_dual(step(forward_ad.make_dual(x, tangent))[0]).tangent
+    torch.testing.assert_close([functional, dual], [step(tangent)[0]] * 2)
+    _, of_constant = torch.func.jvp(lambda gain: gain * step(x)[0], (torch.ones(()),), (torch.ones(()),))
+    torch.testing.assert_close(of_constant, step(x)[0])
+
+
+def test_whatever_watches_torch_sees_the_op():
+    x = torch.rand(1, 1, 6, 12)
+    step = bpnp.BackProjection(random_psf(3, 3), x.flip(2)).step
+    assert "bpnp.back_project" in make_fx(lambda x: step(x))(x).code
+    negated = torch.complex(x, x).conj().imag  # only a bit says so
+    assert torch.equal(step(negated)[0], step(-x)[0])
