@@ -1,5 +1,6 @@
 """Users' arrays in and out: their libraries, layouts and types. The rest of the package sees NCHW tensors."""
 
+import contextlib
 import operator
 import sys
 from dataclasses import dataclass
@@ -17,6 +18,18 @@ def _cupy_of(array: Any) -> Any:
     """The CuPy module if `array` is one of its arrays, and None otherwise."""
     cupy = sys.modules.get("cupy")
     return cupy if cupy is not None and isinstance(array, cupy.ndarray) else None
+
+
+def on_stream_of(array: Any) -> contextlib.AbstractContextManager[Any]:
+    """For a CuPy array, torch works on CuPy's current stream, so neither reuses memory that the other still needs."""
+    cupy = _cupy_of(array)
+    if cupy is None:
+        return contextlib.nullcontext()
+    index = array.device.id
+    handle = cupy.cuda.get_current_stream(index).ptr
+    # The handles of the default streams are not addresses, and those streams wait for each other.
+    stream = torch.cuda.ExternalStream(handle, index) if handle > 2 else torch.cuda.default_stream(index)
+    return torch.cuda.stream(stream)
 
 
 def is_lazy(array: Any) -> bool:

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from bpnp_cuda import methods, options
-from bpnp_cuda.arrays import ChannelAxis, Images, as_torch_dtype, convert, is_lazy
+from bpnp_cuda.arrays import ChannelAxis, Images, as_torch_dtype, is_lazy, on_stream_of
+from bpnp_cuda.collector import Collector
 from bpnp_cuda.levels import exact_type
 from bpnp_cuda.operators.psf_checks import check_fit
 from bpnp_cuda.operators.unseen_border import reach
-from bpnp_cuda.restorer import Levels, Restorer
-from bpnp_cuda.tiles import Tile
+from bpnp_cuda.restorer import Restorer
 
 PIXELS_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 24}  # enough to fill the device
 RESTORERS_KEPT = 4
@@ -31,26 +31,25 @@ class Result:
     converged: bool | None  # None for a method of fixed length
 
 
-class _Piece(NamedTuple):
-    """A run of pictures, or a tile of one, on its way through the iterations."""
+class _Part(NamedTuple):
+    """A run of pictures on the device that solves them."""
 
     pictures: slice
-    levels: Levels
-    tile: Tile
-    iterates: Iterator[tuple[Tensor, Tensor]]
+    restorer: Restorer
+    y: Tensor
+    noise: Tensor | None
 
 
-def _runs(keys: Sequence[object], longest: int) -> Iterator[slice]:
-    """Cuts a sequence into runs of equal keys, none longer than `longest`."""
-    first = 0
-    for index in range(1, len(keys) + 1):
+def _runs(keys: Sequence[object], longest: int, first: int = 0) -> Iterator[slice]:
+    """Cuts a sequence, from `first` on, into runs of equal keys, none longer than `longest`."""
+    for index in range(first + 1, len(keys) + 1):
         if index == len(keys) or keys[index] != keys[first] or index - first == longest:
             yield slice(first, index)
             first = index
 
 
 class Deblurrer:
-    """`deblur` for one PSF and many calls. It keeps spectra between them, pickles, and can be shared by threads."""
+    """`deblur` for one PSF and many calls. It keeps spectra and CUDA graphs, pickles, and can be shared by threads."""
 
     def __init__(
         self,
@@ -92,53 +91,53 @@ class Deblurrer:
 
         `callback` gets the result so far after each iteration. The whole batch is then in progress at once.
         """
-        images = Images.read(image, self.channel_axis)
-        pieces = self._pieces(images)
-        residuals: dict[int, Tensor] = {}
-        if callback is None:
-            job = _Collector(images, self.dtype, residuals)
-            for piece in pieces:
-                for iteration, (x, residual) in enumerate(piece.iterates):  # noqa: B007
-                    job.add_residual(piece, iteration, residual)
-                job.add_image(piece, x)
-            return job.result()
+        with on_stream_of(image):
+            batch = _Batch(self, Images.read(image, self.channel_axis))
+            return self._solve(batch) if callback is None else self._solve_in_step(batch, callback)
 
-        started = list(pieces)
-        for iteration, states in enumerate(zip(*(piece.iterates for piece in started), strict=True)):
-            job = _Collector(images, self.dtype, residuals)
-            for piece, (x, residual) in zip(started, states, strict=True):
-                job.add_residual(piece, iteration, residual)
-                job.add_image(piece, x)
-            callback(result := job.result())
+    def _solve(self, batch: "_Batch") -> Result:
+        job = Collector(batch.images, self.dtype, batch.device)
+        done, at_once = 0, batch.at_once
+        while pictures := next(_runs(batch.reaches, at_once, done), None):
+            try:
+                self._solve_part(batch.part(pictures), job)
+                done = pictures.stop
+            except torch.OutOfMemoryError:
+                at_once = (pictures.stop - pictures.start) // 2
+                if at_once == 0:
+                    raise
+                self._restorers = {}  # and their graphs
+                job.forget(pictures)
+        return Result(*job.finish(), None)
+
+    def _solve_part(self, part: _Part, job: Collector) -> None:
+        pictures, restorer, y, noise = part
+        replayed = restorer.replay(y, noise, self.data_range)
+        levels = replayed[0] if replayed else restorer.measure(y, noise, self.data_range)
+        job.add_levels(pictures, levels)
+        for tile in restorer.tiles:
+            job.add_tile(pictures, levels, tile, *(replayed[1:] if replayed else restorer.finish(y, levels, tile)))
+
+    def _solve_in_step(self, batch: "_Batch", callback: Callable[[Result], object]) -> Result:
+        job, pieces, iterates = Collector(batch.images, self.dtype, batch.device), [], []
+        for pictures, restorer, y, noise in map(batch.part, _runs(batch.reaches, batch.at_once)):
+            levels = restorer.measure(y, noise, self.data_range)
+            job.add_levels(pictures, levels)  # which refuses NaN before any iteration
+            pieces += [(pictures, levels, tile, list[Tensor]()) for tile in restorer.tiles]
+            iterates += [restorer.iterate(y, levels, tile) for tile in restorer.tiles]
+        for states in zip(*iterates, strict=True):
+            job = Collector(batch.images, self.dtype, batch.device)
+            for (pictures, levels, tile, residuals), (x, residual) in zip(pieces, states, strict=True):
+                residuals.append(residual)
+                job.add_levels(pictures, levels)
+                job.add_tile(pictures, levels, tile, x, torch.stack(residuals))
+            callback(result := Result(*job.finish(), None))
         return result
-
-    def _pieces(self, images: Images) -> Iterator[_Piece]:
-        planes = images.planes(images.tensor)
-        check_fit(self.psf, planes.shape)
-        device = self.device or (planes.device if planes.is_cuda else torch.device("cpu"))
-        y = images.pictures(planes)
-        noise = None if self.noise is None else options.noise_per_picture(self.noise, images).to(device)
-        shared = self.psf.shape[0] == 1 and (images.colour or self.psf.shape[1] == 1)
-        # For each picture, which of the PSFs' planes are its own.
-        owners = torch.arange(self.psf.shape[0] * self.psf.shape[1]).view(self.psf.shape[:2])
-        owners = images.pictures(owners.expand(planes.shape[0], -1 if images.colour else planes.shape[1]))
-
-        at_once = max(1, PIXELS_AT_ONCE[device.type] // math.prod(y.shape[2:]))
-        # The canvas follows the PSF's reach, so only pictures that agree on it may share one.
-        reaches = [None] * len(y) if shared else [reach(self.psf.flatten(0, 1)[own]) for own in owners]
-        for pictures in _runs(reaches, at_once):
-            part = y[pictures].to(device)
-            restorer = self._restorer(owners[:1] if shared else owners[pictures], part)
-            levels = restorer.measure(part, None if noise is None else noise[pictures], self.data_range)
-            if not levels.finite.all():
-                count = sum(int((~picture.isfinite()).sum()) for picture in y)
-                raise ValueError(f"image has {count} NaN or infinite pixels; fill them in first, from their neighbours")
-            for tile in restorer.tiles:
-                yield _Piece(pictures, levels, tile, restorer.iterate(part, levels, tile))
 
     def _restorer(self, owners: Tensor, y: Tensor) -> Restorer:
         size = (y.shape[2], y.shape[3])
-        key = (tuple(map(tuple, owners.tolist())), size, y.device)
+        # One for each stream, since nothing orders what it makes on one against its use on another.
+        key = (tuple(map(tuple, owners.tolist())), size, y.device, y.is_cuda and torch.cuda.current_stream(y.device))
         restorer = self._restorers.get(key)
         if restorer is None:
             psf = self.psf.flatten(0, 1)[owners].to(y.device)
@@ -147,39 +146,32 @@ class Deblurrer:
         return restorer
 
 
-class _Collector:
-    """Puts the pieces of a result together, in the user's units and type."""
+class _Batch:
+    """One call's pictures, with the PSF and the noise level of each."""
 
-    def __init__(self, images: Images, dtype: torch.dtype | None, residuals: dict[int, Tensor]) -> None:
-        self._images, self._residuals = images, residuals
-        self._output = images.new_output(dtype)
-        self._pictures = images.pictures(images.planes(self._output))
-        self._noise = self._output.new_zeros(len(self._pictures), dtype=torch.float64)
+    def __init__(self, deblurrer: Deblurrer, images: Images) -> None:
+        planes, psf, noise = images.planes(images.tensor), deblurrer.psf, deblurrer.noise
+        check_fit(psf, planes.shape)
+        self._deblurrer, self.images, self._y = deblurrer, images, images.pictures(planes)
+        self.device = deblurrer.device or (planes.device if planes.is_cuda else torch.device("cpu"))
+        self._noise = None if noise is None else options.noise_per_picture(noise, images)
+        self._shared = psf.shape[0] == 1 and (images.colour or psf.shape[1] == 1)
+        # For each picture, which of the PSFs' planes are its own.
+        owners = torch.arange(psf.shape[0] * psf.shape[1], device="cpu").view(psf.shape[:2])
+        self._owners = images.pictures(owners.expand(planes.shape[0], -1 if images.colour else planes.shape[1]))
+        self.at_once = max(1, PIXELS_AT_ONCE[self.device.type] // math.prod(planes.shape[2:]))
+        # The canvas follows the PSF's reach, so only pictures that agree on it may share one.
+        self.reaches: Sequence[object] = (
+            [None] * len(self._y) if self._shared else [reach(psf.flatten(0, 1)[own]) for own in self._owners]
+        )
 
-    def add_residual(self, piece: _Piece, iteration: int, residual: Tensor) -> None:
-        if iteration not in self._residuals:
-            self._residuals[iteration] = torch.zeros_like(self._noise)
-        total = self._residuals[iteration][piece.pictures]
-        torch.hypot(total, (residual * piece.levels.span).to(total.device), out=total)
-
-    def add_image(self, piece: _Piece, x: Tensor) -> None:
-        dtype = self._output.dtype
-        x = piece.levels.restored(x, torch.promote_types(exact_type(self._output), exact_type(self._images.tensor)))
-        x = x.to(dtype) if dtype.is_floating_point else x
-        if not (x.amin().isfinite() & x.amax().isfinite()):
-            raise ValueError(
-                f"the deblurred image overflows {dtype}, or the method diverged; "
-                "pass a wider dtype, or mask values that stand for missing data"
-            )
-        piece.tile.kept(self._pictures[piece.pictures]).copy_(convert(x, dtype))
-        self._noise[piece.pictures] = piece.levels.noise
-
-    def result(self) -> Result:
-        images = self._images
-        output = images.finish(self._output, self._pictures)
-        residuals = torch.stack(list(self._residuals.values())).view(-1, *images.batch_shape)
-        noise = self._noise.view(images.batch_shape)
-        return Result(images.export(output), images.export(noise), images.export(residuals), len(residuals), None)
+    def part(self, pictures: slice) -> _Part:
+        y = self._y[pictures].to(self.device)
+        if y.is_cuda and not y.dtype.is_signed:  # torch cannot index most unsigned types there
+            y = y.to(exact_type(y))
+        noise = None if self._noise is None else self._noise[pictures].to(self.device, non_blocking=True)
+        restorer = self._deblurrer._restorer(self._owners[:1] if self._shared else self._owners[pictures], y)
+        return _Part(pictures, restorer, y, noise)
 
 
 def deblur(

@@ -29,6 +29,14 @@ class Method(Protocol):
     def iterate(self, problem: Problem) -> Iterates: ...
 
 
+@runtime_checkable
+class Replayable(Protocol):
+    """A method that may be captured as a CUDA graph."""
+
+    def fixed_model(self, x: Tensor, precision: str) -> Model | None:
+        """All that its kernels read besides the problem, for images like x. None if calls may differ."""
+
+
 @functools.lru_cache(maxsize=8)
 def _model(path: Path, modified: int, device: torch.device, precision: str) -> Model:
     model = load_model(path, precision)
@@ -56,19 +64,25 @@ class Fast:
         if self.model is not None and self.denoiser is not None:
             raise ValueError("model and denoiser are both given; pass one of them")
 
+    def fixed_model(self, x: Tensor, precision: str) -> Model | None:
+        return self._model_for(x, precision) if self.denoiser is None else None
+
+    def _model_for(self, x: Tensor, precision: str) -> Model:
+        path = SHIPPED[x.shape[1]] if self.model is None else Path(self.model).resolve()
+        model = _model(path, path.stat().st_mtime_ns, x.device, "float32" if precision == "float32" else "reduced")
+        if model.channels != x.shape[1]:
+            raise ValueError(
+                f"model {str(path)!r} is for {model.channels} channel(s) and the image has {x.shape[1]}; "
+                f"train one with --channels {x.shape[1]}"
+            )
+        return model
+
     def iterate(self, problem: Problem) -> Iterates:
         x = problem.first_guess
         if self.denoiser is not None:
             denoisers, corrections = [self.denoiser] * self.iterations, x.new_zeros(self.iterations, CORRECTIONS)
         else:
-            path = SHIPPED[x.shape[1]] if self.model is None else Path(self.model).resolve()
-            precision = "float32" if problem.precision == "float32" else "reduced"
-            network, corrections, channels = _model(path, path.stat().st_mtime_ns, x.device, precision)
-            if channels != x.shape[1]:
-                raise ValueError(
-                    f"model {str(path)!r} is for {channels} channel(s) and the image has {x.shape[1]}; "
-                    f"train one with --channels {x.shape[1]}"
-                )
+            network, corrections, _ = self._model_for(x, problem.precision)
             denoisers = [functools.partial(network, turn=turn_of_step(step)) for step in range(self.iterations)]
             corrections = F.interpolate(corrections.T[None], self.iterations, mode="linear", align_corners=True)[0].T
         return annealed_back_projection(problem.data, denoisers, x, anneal(problem.noise, corrections))

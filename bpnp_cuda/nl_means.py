@@ -8,7 +8,7 @@ import torch
 from numpy.lib.array_utils import normalize_axis_index
 from torch import Tensor
 
-from bpnp_cuda.arrays import Images, as_tensor
+from bpnp_cuda.arrays import Images, as_tensor, on_stream_of
 from bpnp_cuda.ops.nlm import PIXEL_TYPES, checked_size, nlm_of_pixels
 
 SAFE_LEVELS = (1e-12, 1e12)  # float32 holds the squares of these with room to spare
@@ -40,24 +40,27 @@ def denoise_nl_means(
     Returns:
         The same kind of array, without any axes of length one: float32 for float16 and float32, otherwise float64.
     """
-    tensor = _read(image, preserve_range)
-    axis = _channel_axis(channel_axis, tensor.ndim)
-    patch, distance = checked_size(patch_size, "patch_size") | 1, checked_size(patch_distance, "patch_distance")
-    h, sigma = _level(h, "h"), _level(sigma, "sigma")
-    if h == 0 and not fast_mode:
-        raise ValueError("h is 0, and slow mode divides by it; pass an h above 0, or fast_mode=True")
+    with on_stream_of(image):
+        tensor = _read(image, preserve_range)
+        axis = _channel_axis(channel_axis, tensor.ndim)
+        patch, distance = checked_size(patch_size, "patch_size") | 1, checked_size(patch_distance, "patch_distance")
+        h, sigma = _level(h, "h"), _level(sigma, "sigma")
+        if h == 0 and not fast_mode:
+            raise ValueError("h is 0, and slow mode divides by it; pass an h above 0, or fast_mode=True")
 
-    if tensor.ndim - (axis is not None) == 2:
-        planes = tensor[None] if axis is None else tensor.movedim(axis, 0)
-        out = _denoise(planes[None], patch, distance, h, sigma, bool(fast_mode), preserve_range)[0]
-        out = out.movedim(0, axis or 0).squeeze()
-    else:
-        from skimage import restoration
+        if tensor.ndim - (axis is not None) == 2:
+            planes = tensor[None] if axis is None else tensor.movedim(axis, 0)
+            out = _denoise(planes[None], patch, distance, h, sigma, bool(fast_mode), preserve_range)[0]
+            out = out.movedim(0, axis or 0).squeeze()
+        else:
+            from skimage import restoration
 
-        options = {"preserve_range": preserve_range, "channel_axis": axis}
-        volume = restoration.denoise_nl_means(tensor.cpu().numpy(), patch, distance, h, fast_mode, sigma, **options)
-        out = as_tensor(volume, "image")
-    return np.asarray(out) if isinstance(image, np.ndarray) else Images(image, tensor, axis, False, False).export(out)
+            options = {"preserve_range": preserve_range, "channel_axis": axis}
+            volume = restoration.denoise_nl_means(tensor.cpu().numpy(), patch, distance, h, fast_mode, sigma, **options)
+            out = as_tensor(volume, "image")
+        return (
+            np.asarray(out) if isinstance(image, np.ndarray) else Images(image, tensor, axis, False, False).export(out)
+        )
 
 
 def _read(image: Any, preserve_range: bool) -> Tensor:

@@ -7,16 +7,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from bpnp_cuda import graphs
 from bpnp_cuda.hot_pixels import least_spill, without_hot_pixels
 from bpnp_cuda.levels import exact_type, extremes, robust_range
-from bpnp_cuda.methods import Method, Problem
+from bpnp_cuda.methods import Method, Problem, Replayable
 from bpnp_cuda.noise import LEAST_WINDOW_SIDE, UnexplainedPower, sample_patches, white_noise
 from bpnp_cuda.operators.circular import CircularBlur
 from bpnp_cuda.operators.unseen_border import UnseenBorderBlur, reach
+from bpnp_cuda.ops.conv_stack import tf32_is_allowed
 from bpnp_cuda.tiles import Tile, cut
 
 # The noise that the solvers are told, as a share of the range. Below the first, float32 rounding is amplified.
 LEAST_NOISE, MOST_NOISE = 5e-4, 1e3
+GRAPHS_KEPT = 2
 
 
 class Levels(NamedTuple):
@@ -50,6 +53,7 @@ class Restorer:
         self.tiles = cut(*size, reach(psf), circular, psf.shape[2:])
         kind = CircularBlur if circular and len(self.tiles) == 1 else UnseenBorderBlur
         self._blurs = {size: kind(psf, size) for size in {tile.size for tile in self.tiles}}
+        self._graphs: dict[object, graphs.Repeated] = {}
 
     @functools.cached_property
     def _unexplained(self) -> UnexplainedPower:
@@ -83,3 +87,32 @@ class Restorer:
         del y
         for x, residual in self._method.iterate(Problem(data, data.first_guess(), noise, self._precision)):
             yield blur.crop(x)[(..., *inner)], residual
+
+    def finish(self, y: Tensor, levels: Levels, tile: Tile) -> tuple[Tensor, Tensor]:
+        """The last of `iterate`'s pictures, and all of its residuals (iterations, N)."""
+        residuals = []
+        for x, residual in self.iterate(y, levels, tile):  # noqa: B007
+            residuals.append(residual)
+        return x, torch.stack(residuals)
+
+    def replay(
+        self, y: Tensor, noise: Tensor | None, data_range: tuple[float, float] | None
+    ) -> tuple[Levels, Tensor, Tensor] | None:
+        """`measure` and `finish` together, from a CUDA graph once the job repeats. None if it does not suit one."""
+        if not (len(self.tiles) == 1 and graphs.pays(y) and isinstance(self._method, Replayable)):
+            return None
+        model = self._method.fixed_model(y, self._precision)
+        if model is None:
+            return None
+
+        def job(y: Tensor, noise: Tensor | None = None) -> tuple[Tensor, ...]:
+            levels = self.measure(y, noise, data_range)
+            return *levels, *self.finish(y, levels, self.tiles[0])
+
+        key = (y.shape, y.dtype, noise is None, data_range, model.network, tf32_is_allowed())
+        repeated = self._graphs.get(key)
+        if repeated is None:
+            repeated = graphs.Repeated(keep_alive=model)
+            self._graphs = dict([*self._graphs.items(), (key, repeated)][-GRAPHS_KEPT:])
+        *levels, x, residuals = repeated(job, y) if noise is None else repeated(job, y, noise)
+        return Levels(*levels), x, residuals
