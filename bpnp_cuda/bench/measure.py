@@ -12,6 +12,8 @@ from bpnp_cuda.ops.native import backend
 
 ROUNDS = 7
 SETTLE = 0.03  # seconds for the last contender's threads to stop spinning
+CALLS_QUEUED = 3
+FILLER_BYTES = 256 << 20  # more than any GPU's L2
 
 Run = Callable[[], Any]
 Shape = tuple[int, int, int, int]
@@ -38,19 +40,38 @@ class Row:
     ratios: dict[str, float]  # a peer's time over ours: the median over the rounds
 
 
-def time_in_turn(runs: Mapping[str, Run], seconds: float) -> dict[str, list[float]]:
-    """For each run, its median seconds in each round. Each gets about `seconds` in all, after a warm-up."""
-    for run in runs.values():
+def _seconds_on_cpu(run: Run) -> list[float]:
+    start = time.perf_counter()
+    run()
+    return [time.perf_counter() - start]
+
+
+def _seconds_on_gpu(run: Run) -> list[float]:
+    """A few calls on the current device, queued back to back. Each starts with L2 full of something else."""
+    filler = torch.empty(FILLER_BYTES, dtype=torch.uint8, device="cuda")
+    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(CALLS_QUEUED)]
+    for start, end in events:
+        filler.zero_()
+        start.record()
         run()
+        end.record()
+    torch.cuda.synchronize()
+    return [start.elapsed_time(end) / 1e3 for start, end in events]
+
+
+def time_in_turn(runs: Mapping[str, Run], seconds: float, on_gpu: bool = False) -> dict[str, list[float]]:
+    """For each run, its median seconds in each round. Each gets about `seconds` in all, after a warm-up."""
+    clock = _seconds_on_gpu if on_gpu else _seconds_on_cpu
+    for run in runs.values():
+        clock(run)
     rounds: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(ROUNDS):
         for name, run in runs.items():
             time.sleep(SETTLE)
             times: list[float] = []
             end = time.perf_counter() + seconds / ROUNDS
-            while (start := time.perf_counter()) < end or not times:
-                run()
-                times.append(time.perf_counter() - start)
+            while time.perf_counter() < end or not times:
+                times += clock(run)
             rounds[name].append(statistics.median(times))
     return rounds
 
@@ -66,9 +87,10 @@ def measure(kernel: str, shape: Shape, case: Case, seconds: float) -> Row:
     with backend("torch"):
         expected = torch.as_tensor((case.twin or case.ours)())
     error = (torch.as_tensor(case.ours()) - expected).abs().max().item()
+    on_gpu = expected.is_cuda
     del expected
 
-    rounds = time_in_turn(runs, seconds)
+    rounds = time_in_turn(runs, seconds, on_gpu)
     ours = rounds.pop("ours")
     return Row(
         kernel,

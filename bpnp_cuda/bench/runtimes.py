@@ -15,14 +15,18 @@ from bpnp_cuda.denoisers.dncnn import DnCNN
 
 def _layers(net: DnCNN) -> list[tuple[np.ndarray, np.ndarray, bool]]:
     """Each weight and bias, and whether an activation follows."""
-    arrays = [tensor.numpy() for tensor in net.state_dict().values()]
+    arrays = [tensor.cpu().numpy() for tensor in net.state_dict().values()]
     return [(arrays[i], arrays[i + 1], i + 2 < len(arrays)) for i in range(0, len(arrays), 2)]
 
 
-def in_torch(net: DnCNN, x: Tensor) -> Run:
+def torch_stack(net: DnCNN) -> nn.Module:
+    """A channels-last copy of the layers, without the skip."""
     modules = [module for conv in copy.deepcopy(net.convs) for module in (conv, nn.LeakyReLU(net.slope, inplace=True))]
-    stack = nn.Sequential(*modules[:-1]).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    x = x.contiguous(memory_format=torch.channels_last)
+    return nn.Sequential(*modules[:-1]).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def in_torch(net: DnCNN, x: Tensor) -> Run:
+    stack, x = torch_stack(net), x.contiguous(memory_format=torch.channels_last)
     return lambda: x + stack(x)
 
 
@@ -45,9 +49,9 @@ def in_openvino(net: DnCNN, x: Tensor) -> Run:
     return lambda: request.infer([x.numpy()], share_inputs=True, share_outputs=True)[0]
 
 
-def in_onnxruntime(net: DnCNN, x: Tensor) -> Run:
-    import onnxruntime
-    from onnx import TensorProto, helper, numpy_helper
+def as_onnx(net: DnCNN, x: Tensor) -> bytes:
+    """The model, from "x" to "y", in the type of its weights."""
+    from onnx import helper, numpy_helper
 
     nodes, constants, h = [], [], "x"
     for i, (weight, bias, activated) in enumerate(_layers(net)):
@@ -56,13 +60,18 @@ def in_onnxruntime(net: DnCNN, x: Tensor) -> Run:
         if activated:
             nodes.append(helper.make_node("LeakyRelu", [h], [h := f"relu{i}"], alpha=net.slope))
     nodes.append(helper.make_node("Add", ["x", h], ["y"]))
-    source, result = (helper.make_tensor_value_info(name, TensorProto.FLOAT, x.shape) for name in "xy")
+    source, result = (helper.make_tensor_value_info(name, constants[0].data_type, x.shape) for name in "xy")
     graph = helper.make_graph(nodes, "dncnn", [source], [result], constants)
-    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])
+    return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)]).SerializeToString()
+
+
+def in_onnxruntime(net: DnCNN, x: Tensor) -> Run:
+    import onnxruntime
+
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(as_onnx(net, x), options, providers=["CPUExecutionProvider"])
     return lambda: session.run(None, {"x": x.numpy()})[0]
 
 

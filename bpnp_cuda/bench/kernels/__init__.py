@@ -1,1 +1,1 @@
-"""One module for each thing that `bpnp bench` times, with its `SHAPES` and a function `case(shape, device)`."""
+"""One module for each thing that `bpnp bench` times, with its `SHAPES`, `GPU_SHAPES` and `case(shape, device)`."""

@@ -4,8 +4,10 @@ import torch
 
 from bpnp_cuda.bench.measure import Case, Run, Shape
 from bpnp_cuda.denoisers.nlm import NLM
+from bpnp_cuda.ops.native import backend
 
 SHAPES = [(1, 1, 512, 512), (1, 3, 512, 512), (16, 1, 128, 128), (1, 1, 1080, 1920)]
+GPU_SHAPES = [(64, 1, 512, 512), (16, 3, 512, 512), (1, 1, 512, 512)]
 PATCH, DISTANCE, SIGMA, STRENGTH = 5, 6, 0.05, 0.8
 
 
@@ -31,9 +33,14 @@ def case(shape: Shape, device: torch.device) -> Case:
         batch = pictures().mul(255).round().clamp(0, 255).byte().numpy()
         return lambda: [cv2.fastNlMeansDenoising(image, None, 255 * SIGMA, PATCH, 2 * DISTANCE + 1) for image in batch]
 
+    def with_torch() -> torch.Tensor:
+        with backend("torch"):
+            return denoise(x, SIGMA)
+
+    peers = {"scikit-image": with_skimage} | ({"OpenCV, 8-bit": with_opencv} if channels <= 4 else {})
     return Case(
         ours=lambda: denoise(x, SIGMA),
-        peers={"scikit-image": with_skimage} | ({"OpenCV, 8-bit": with_opencv} if channels <= 4 else {}),
+        peers={"torch, batched": lambda: with_torch} if x.is_cuda else peers,
         work=images * height * width / 1e6,
         unit="Mpix/s",
     )

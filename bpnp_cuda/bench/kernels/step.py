@@ -6,11 +6,13 @@ from typing import Any
 import scipy.fft
 import torch
 
+from bpnp_cuda.bench.gpu_peers import step_in_cupy
 from bpnp_cuda.bench.measure import Case, Run, Shape
 from bpnp_cuda.operators.circular import BackProjection
 from bpnp_cuda.ops.backproject import Transfer
 
 SHAPES = [(1, 3, 256, 256), (16, 3, 256, 256), (1, 3, 321, 481), (4, 3, 1024, 1024), (2, 3, 1080, 1920)]
+GPU_SHAPES = [(64, 3, 512, 512), (8, 3, 1080, 1920), (64, 3, 321, 481), (1, 3, 256, 256)]
 EPSILON = 0.05
 
 
@@ -50,7 +52,11 @@ def case(shape: Shape, device: torch.device) -> Case:
         twin=lambda: step(x.double(), EPSILON)[0],
         peers={
             "torch.fft": lambda: _library_step(torch.fft.rfft2, torch.fft.irfft2, *operands()),
-            "scipy.fft": with_scipy,
+            **(
+                {"CuPy, fused": lambda: step_in_cupy(*operands(), epsilon=EPSILON)}
+                if x.is_cuda
+                else {"scipy.fft": with_scipy}
+            ),
         },
         work=3 * x.nbytes / 1e9,  # x and the spectrum of y in, x out
         unit="GB/s",

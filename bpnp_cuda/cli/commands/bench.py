@@ -39,6 +39,7 @@ def command(
     kernels: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(KERNELS)}; by default all.")] = None,
     shape: Annotated[list[str] | None, typer.Option(help="NxCxHxW; may be repeated.")] = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to time each contender.")] = 1.0,
+    device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = "cpu",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
     """Time each kernel against the peers that are installed, and compare it with its twin."""
@@ -51,16 +52,23 @@ def command(
 
     from bpnp_cuda.bench.measure import measure
     from bpnp_cuda.machine import describe
+    from bpnp_cuda.options import available_device
 
+    place = available_device(device) or torch.device("cpu")
+    if on_gpu := place.type == "cuda":
+        place = torch.device("cuda", place.index or 0)
+        torch.cuda.set_device(place)
     rows = []
     for name in kernels or KERNELS:
         module = importlib.import_module(f"{modules.__name__}.{name}")
-        for size in shapes or module.SHAPES:
+        for size in shapes or (module.GPU_SHAPES if on_gpu else module.SHAPES):
             typer.echo(f"timing {name} at {'×'.join(map(str, size))}", err=True)
             torch.manual_seed(0)
-            rows.append(measure(name, size, module.case(size, torch.device("cpu")), seconds))
+            rows.append(measure(name, size, module.case(size, place), seconds))
     machine = describe()
     if as_json:
         typer.echo(json.dumps({"machine": machine, "rows": [dataclasses.asdict(row) for row in rows]}, indent=2))
+    elif on_gpu:
+        _print_table(rows, machine[str(place)])
     else:
         _print_table(rows, f"{machine['processor']}, {machine['instruction set']}, {machine['threads']} threads")
