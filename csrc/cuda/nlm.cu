@@ -85,7 +85,24 @@ struct SearchPass {
   float taps[kLargestPatch];
 };
 
-// For kCount rows from `own` down: the error of one row of the patches that start there and `shift` further on.
+// For kCount pixels from `own` down: their squared differences from those `shift` further on, over all channels.
+template <int kCount>
+__device__ __forceinline__ void squared_differences(const SearchPass& pass, const float* own, int64_t shift,
+                                                    float noise_floor, float (&squares)[kCount]) {
+  BPNP_UNROLL
+  for (int r = 0; r < kCount; ++r) squares[r] = noise_floor;
+  BPNP_NO_UNROLL
+  for (int c = pass.job.guide.channels; c > 0; --c, own += pass.padded.plane_size()) {
+    BPNP_UNROLL
+    for (int r = 0; r < kCount; ++r) {
+      const int64_t at = pass.padded.offset(r, 0);
+      const float difference = __ldg(own + at) - __ldg(own + shift + at);
+      squares[r] += difference * difference;
+    }
+  }
+}
+
+// The same, summed along one row of the patches that start there.
 template <int kCount>
 __device__ __forceinline__ void row_errors(const SearchPass& pass, const float* own, int64_t shift, float noise_floor,
                                            float* errors) {
@@ -94,18 +111,7 @@ __device__ __forceinline__ void row_errors(const SearchPass& pass, const float* 
   BPNP_NO_UNROLL
   for (int first = 0; first < pass.job.taps(); first += pass.shuffled_taps) {
     float squares[kCount];
-    BPNP_UNROLL
-    for (int r = 0; r < kCount; ++r) squares[r] = noise_floor;
-    const float* plane = own + first;
-    BPNP_NO_UNROLL
-    for (int c = pass.job.guide.channels; c > 0; --c, plane += pass.padded.plane_size()) {
-      BPNP_UNROLL
-      for (int r = 0; r < kCount; ++r) {
-        const int64_t at = pass.padded.offset(r, 0);
-        const float difference = __ldg(plane + at) - __ldg(plane + shift + at);
-        squares[r] += difference * difference;
-      }
-    }
+    squared_differences(pass, own + first, shift, noise_floor, squares);
     BPNP_UNROLL
     for (int r = 0; r < kCount; ++r) errors[r] += pass.taps[first] * squares[r];
     BPNP_NO_UNROLL
@@ -116,18 +122,17 @@ __device__ __forceinline__ void row_errors(const SearchPass& pass, const float* 
   }
 }
 
-// The weights of a thread's pairs at one offset, but for the hat and the shares. `corner` starts its first patch.
-__device__ __forceinline__ void pair_weights(const SearchPass& pass, const NlmWeight& weight, const float* corner,
-                                             int64_t shift, float (&weights)[kRows]) {
-  const NlmMode mode = pass.job.mode;
-  float window[kRows], errors[kRows] = {};
+// Adds the errors of a thread's pairs at one offset. `corner` starts its first patch.
+__device__ __forceinline__ void patch_errors(const SearchPass& pass, const NlmWeight& weight, const float* corner,
+                                             int64_t shift, float (&errors)[kRows]) {
+  float window[kRows];
   row_errors<kRows>(pass, corner, shift, weight.noise_floor, window);
   BPNP_NO_UNROLL
   for (int i = 0;; ++i) {
     BPNP_UNROLL
     for (int r = 0; r < kRows; ++r) errors[r] += pass.taps[i] * window[r];
     if (i + 1 == pass.job.taps()) break;
-    if (mode == NlmMode::kSlow) {  // it gives up on a pair between rows
+    if (pass.job.mode == NlmMode::kSlow) {  // it gives up on a pair between rows
       BPNP_UNROLL
       for (int r = 0; r < kRows; ++r) errors[r] = errors[r] > weight.cutoff ? INFINITY : errors[r];
     }
@@ -135,6 +140,36 @@ __device__ __forceinline__ void pair_weights(const SearchPass& pass, const NlmWe
     for (int r = 1; r < kRows; ++r) window[r - 1] = window[r];
     row_errors<1>(pass, corner + pass.padded.offset(i + kRows, 0), shift, weight.noise_floor, window + kRows - 1);
   }
+}
+
+// The same for a box of a known, even size, in a third of the instructions.
+template <int kTaps>
+__device__ __forceinline__ void box_errors(const SearchPass& pass, const NlmWeight& weight, const float* corner,
+                                           int64_t shift, float (&errors)[kRows]) {
+  float squares[kRows + kTaps - 1];
+  squared_differences(pass, corner, shift, weight.noise_floor, squares);
+  BPNP_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    float two_columns = 0;
+    BPNP_UNROLL
+    for (int i = 0; i < kTaps; i += 2) two_columns += squares[r + i] + squares[r + i + 1];
+    errors[r] = two_columns += __shfl_down_sync(0xffffffff, two_columns, 1);
+    BPNP_UNROLL
+    for (int j = 2; j < kTaps; j += 2) errors[r] += __shfl_down_sync(0xffffffff, two_columns, j);
+  }
+}
+
+// The weights of a thread's pairs at one offset, but for the hat and the shares.
+__device__ __forceinline__ void pair_weights(const SearchPass& pass, const NlmWeight& weight, const float* corner,
+                                             int64_t shift, float (&weights)[kRows]) {
+  const NlmMode mode = pass.job.mode;
+  float errors[kRows] = {};
+  if (mode == NlmMode::kFast && pass.job.patch == 5)
+    box_errors<4>(pass, weight, corner, shift, errors);
+  else if (mode == NlmMode::kFast && pass.job.patch == 7)
+    box_errors<6>(pass, weight, corner, shift, errors);
+  else
+    patch_errors(pass, weight, corner, shift, errors);
   if (mode == NlmMode::kFast || mode == NlmMode::kSlow) {
     const float limit = mode == NlmMode::kFast ? weight.cutoff : weight.negligible;
     BPNP_UNROLL

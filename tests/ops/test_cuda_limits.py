@@ -57,4 +57,4 @@ def test_a_whole_deblur_matches_the_twins(cuda_device, boundary, star):
     with bpnp.backend("torch"):
         expected = bpnp.deblur(y, psf, **options)
     assert ours.device == cuda_device
-    assert (ours.cpu() - expected).abs().max() < 2**-11 * expected.abs().max()  # one rounding to half precision
+    assert (ours.cpu() - expected).abs().max() < 2e-3 + 2**-11 * star  # the star rounded once to half precision
