@@ -8,18 +8,26 @@ import torch
 from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from bpnp_cuda.acceleration.eligibility import against_context, may_fuse
+from bpnp_cuda.acceleration.eligibility import Survey, against_context, survey
 from bpnp_cuda.acceleration.fusion import Fusion
+from bpnp_cuda.acceleration.report import listener
 from bpnp_cuda.ops.conv_stack import PRECISIONS
 
 Module = TypeVar("Module", bound=nn.Module)
+
+_REGISTRIES = [name for name, value in vars(nn.Module()).items() if isinstance(value, dict | set)]
+_RESTRUCTURING = [
+    *("add_module", "insert", "__delattr__"),
+    *(name for name in vars(nn.Module) if name.startswith("register_")),
+]
 
 
 def accelerate(module: Module, precision: str = "float32") -> Module:
     """A new module that runs `module`'s 3×3 convolutions on the fused kernel, and all else as before.
 
     Batch norms, (Leaky)ReLUs and residual sums that follow a convolution join it. The result is an instance of the
-    module's class and shares all of its state, so a change to either one is a change to both.
+    module's class and shares its parameters, submodules, settings and training mode. Adding, replacing or removing
+    one of the result's own children or hooks leaves the original as it is.
     `bpnp_cuda.acceleration.explain` says what is fused.
 
     Args:
@@ -43,15 +51,38 @@ class Accelerated:
     _bpnp_class: type[nn.Module]
     _bpnp_precision: str
     _bpnp_original: nn.Module
-    _bpnp_fuses: bool
+    _bpnp_survey: Survey
+    _bpnp_parted: bool
+
+    def __init_subclass__(cls) -> None:
+        """Hides the class from any registry that the original's keeps."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:  # a slice of a Sequential is made by calling its class
         self._bpnp_share(self._bpnp_class(*args, **kwargs))
 
-    def _bpnp_share(self, original: nn.Module) -> None:
+    def _bpnp_share(self, original: nn.Module, parted: bool = False) -> None:
         object.__setattr__(self, "__dict__", vars(original))
         object.__setattr__(self, "_bpnp_original", original)
-        object.__setattr__(self, "_bpnp_fuses", may_fuse(original))
+        object.__setattr__(self, "_bpnp_survey", survey(original))
+        object.__setattr__(self, "_bpnp_parted", parted)
+
+    def _bpnp_part(self) -> None:
+        """Before the first change of structure: go on with a stand-in that has the original's children and weights."""
+        if not self._bpnp_parted:
+            stand_in = object.__new__(type(self._bpnp_original))
+            vars(stand_in).update(vars(self), **{name: vars(self)[name].copy() for name in _REGISTRIES})
+            self._bpnp_share(stand_in, parted=True)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        original = self._bpnp_original
+        is_child = isinstance(value, nn.Module) or name in original._modules
+        is_new_weight = isinstance(value, nn.Parameter | nn.Buffer) and not hasattr(original, name)
+        is_machinery = hasattr(nn.Module, name)  # `forward`, and what `compile()` sets
+        if self._bpnp_parted or is_child or is_new_weight or is_machinery:
+            self._bpnp_part()
+            super().__setattr__(name, value)
+        else:
+            setattr(original, name, value)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return accelerate, (self._bpnp_original, self._bpnp_precision)
@@ -67,18 +98,36 @@ class Accelerated:
 
     def _replicate_for_data_parallel(self) -> nn.Module:
         replica = accelerate(self._bpnp_original._replicate_for_data_parallel(), self._bpnp_precision)
-        object.__setattr__(replica, "_bpnp_fuses", self._bpnp_fuses)  # it gets its parameters later
+        object.__setattr__(replica, "_bpnp_survey", self._bpnp_survey)  # it gets its parameters later
         return replica
+
+
+def _parting_first(method: Any) -> Any:
+    @functools.wraps(method)
+    def restructure(self: Accelerated, /, *args: Any, **kwargs: Any) -> Any:
+        self._bpnp_part()
+        return method(self, *args, **kwargs)
+
+    return restructure
 
 
 @functools.lru_cache(maxsize=128)
 def _accelerated_class(base: type[nn.Module], precision: str) -> Any:
     @functools.wraps(base.forward)
-    def forward(self: Accelerated, /, *args: Any, **kwargs: Any) -> Any:
-        if not self._bpnp_fuses or against_context():
-            return self._bpnp_original.forward(*args, **kwargs)
-        with Fusion(reduced=precision == "reduced"):
-            return self._bpnp_original.forward(*args, **kwargs)
+    def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # A wrapper may have replaced the shared `forward`, or a parametrization the class.
+        altered = "forward" in self.__dict__ or type(self) is not cls
+        owner: Any = super(cls, self) if altered else self._bpnp_original
+        if not self._bpnp_survey.pairs or against_context():
+            return owner.forward(*args, **kwargs)
+        if args and self._bpnp_survey.is_too_small(args[0]):
+            listener.get().unwatched("the input is too small to gain")
+            return owner.forward(*args, **kwargs)
+        with Fusion(reduced=precision == "reduced", scripted=self._bpnp_survey.scripted):
+            return owner.forward(*args, **kwargs)
 
-    members = {"forward": forward, "_bpnp_class": base, "_bpnp_precision": precision, "__module__": __name__}
-    return type(base.__name__, (Accelerated, base), {**members, "__slots__": ("_bpnp_original", "_bpnp_fuses")})
+    members = {name: _parting_first(getattr(base, name)) for name in _RESTRUCTURING if hasattr(base, name)}
+    members |= {"forward": forward, "_bpnp_class": base, "_bpnp_precision": precision, "__module__": __name__}
+    members["__slots__"] = "_bpnp_original", "_bpnp_survey", "_bpnp_parted"
+    cls: Any = type(base.__name__, (Accelerated, base), members)
+    return cls

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from bpnp_cuda.acceleration.eligibility import is_hand_made
 from bpnp_cuda.acceleration.report import Listener
 from bpnp_cuda.acceleration.steps import Conv, Shortcut, Step
 from bpnp_cuda.ops.conv_stack import conv_stack
@@ -49,6 +50,9 @@ class Deferred(Tensor):
         args, kwargs = tree_map_only(Deferred, _computed, (args, kwargs or {}))
         return func(*args, **kwargs)
 
+    def as_subclass(self, cls: Any) -> Any:  # torch offers no hook for it
+        return Tensor.as_subclass(_computed(self), cls)
+
 
 def _computed(result: Deferred) -> Tensor:
     if chain := getattr(result, "_chain", None):
@@ -86,9 +90,26 @@ class Chain:
         self.shapes = [tuple(source.shape)]
         self._channels_last = [_is_channels_last(source)]  # as in torch, so that the same views are legal
         self._results: dict[int, weakref.ref[Deferred]] = {}
-        self.inference = torch.is_inference_mode_enabled()
+        self._inference = torch.is_inference_mode_enabled()
+        self._runtime = torch.get_device_module(source.device)
+        self._stream = self._current_stream()
         self._version = _version(source)
         self._lock = threading.RLock()
+
+    def _current_stream(self) -> Any:
+        return self._runtime.current_stream(self.source.device)
+
+    def is_current(self) -> bool:
+        """Whether a step called now would run in the same mode, and on the same stream, as the others."""
+        return self._inference == torch.is_inference_mode_enabled() and self._stream == self._current_stream()
+
+    def _layout(self, position: int) -> torch.memory_format:
+        return torch.channels_last if self._channels_last[position] else torch.contiguous_format
+
+    def ends_like(self, position: int) -> bool:
+        """Whether the latest result has this one's shape and layout, and so their sum has too."""
+        dense = position > 0 or self.source.is_contiguous(memory_format=self._layout(0))
+        return dense and self.shapes[position] == self.shapes[-1] and self._layout(position) == self._layout(-1)
 
     def position(self, tensor: object) -> int | None:
         """How many of the steps give this tensor, if it is on the chain."""
@@ -115,11 +136,12 @@ class Chain:
         return result
 
     def flush(self) -> None:
-        """Computes every result that is still held, in the modes that the steps were called in."""
+        """Computes every result that is still held, in the modes and on the stream that the steps were called in."""
         with (
             self._lock,
             torch._C.DisableTorchFunction(),
-            torch.inference_mode(self.inference),
+            self._runtime.stream(self._stream),
+            torch.inference_mode(self._inference),
             torch.no_grad(),
             backend("native"),
         ):
@@ -131,12 +153,13 @@ class Chain:
                 )
             values = {0: self.source}
             for begin, end in itertools.pairwise(self._stops({0, *held})):
-                layout = torch.channels_last if self._channels_last[end] else torch.contiguous_format
-                values[end] = self._run(begin, end, values).contiguous(memory_format=layout)
+                values[end] = self._run(begin, end, values).contiguous(memory_format=self._layout(end))
             self._results.clear()
             for position, result in held.items():
                 _fill(result, values.pop(position))
             self.steps.clear()
+        if (stream := self._current_stream()) != self._stream:  # any wait that the forward asked for came too early
+            stream.wait_stream(self._stream)
 
     def _stops(self, stops: set[int]) -> list[int]:
         """The positions whose values are stored. A shortcut that spans one is left to torch, which needs both ends."""
@@ -158,6 +181,8 @@ class Chain:
         pairs = sum(layer.weight.numel() // 9 for layer in layers)
         if pairs < LEAST_PRODUCTS * (h.shape[1] + self.shapes[end][1]):
             reason = "its run is too short and narrow to gain"
+        elif h.is_cpu and len(layers) == 1 and is_hand_made(layers[0].weight):
+            reason = "its filters look hand-made, and the kernel would round sums that torch gets exactly"
         else:
             out = conv_stack(h, layers, Wiring(), reduced=self.reduced)
             # The kernel spreads NaN and infinity over whole tiles, further than torch does. Looking would stall a GPU.

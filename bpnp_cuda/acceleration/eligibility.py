@@ -1,12 +1,15 @@
 """What the kernels compute exactly as torch does. Each check gives the reason against, or None."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 from bpnp_cuda.ops.native import runs_natively
+
+LEAST_WORK = 2**18
+"""Pixels times a mean layer's pairs of channels. With less, watching a layer costs more than the kernel saves."""
 
 
 def against_context() -> str | None:
@@ -60,13 +63,35 @@ def against_layer(conv: nn.Module) -> str | None:
     return against_convolution(shape, conv.stride, padding, conv.dilation, conv.groups)
 
 
-def _has_filters(part: nn.Module) -> bool:
+def is_hand_made(weight: Tensor) -> bool:
+    """Whether these filters have only a few values, as those that count a mask's pixels do."""
+    taps = weight[0].flatten()[:64].tolist()
+    return 2 * len(set(taps)) < len(taps)
+
+
+def _channel_pairs(part: nn.Module) -> list[int]:
+    """Outputs times inputs, for each of the part's own 3×3 filter banks."""
     if isinstance(part, nn.modules.conv._ConvNd):
-        return not against_layer(part)
+        return [] if against_layer(part) else [part.out_channels * (part.in_channels or part.out_channels)]
     tensors = (*part.parameters(recurse=False), *part.buffers(recurse=False))
-    return any(not nn.parameter.is_lazy(tensor) and tensor.shape[2:] == (3, 3) for tensor in tensors)
+    return [t.numel() // 9 for t in tensors if not nn.parameter.is_lazy(t) and t.shape[2:] == (3, 3)]
 
 
-def may_fuse(module: nn.Module) -> bool:
-    """Whether to watch this module's calls at all. Only speed depends on the answer."""
-    return any(map(_has_filters, module.modules()))
+class Survey(NamedTuple):
+    """What a module held when it was accelerated."""
+
+    pairs: float  # of channels, in a mean fusable layer; 0 with none
+    scripted: bool  # whether any part is TorchScript
+
+    def is_too_small(self, x: Any) -> bool:
+        """Whether this input is better not watched. One that has earned a warning is watched, and so gets it."""
+        if type(x) is not Tensor or x.ndim != 4 or x.is_nested or not x.is_cpu:
+            return False
+        pixels = x.numel() // (min(x.shape[1:]) or 1)  # wherever the channels are
+        return pixels * self.pairs < LEAST_WORK and x.dtype == torch.float32 and not torch.is_grad_enabled()
+
+
+def survey(module: nn.Module) -> Survey:
+    parts = list(module.modules())
+    pairs = [count for part in parts for count in _channel_pairs(part)]
+    return Survey(sum(pairs) / (len(pairs) or 1), any(isinstance(part, torch.jit.ScriptModule) for part in parts))

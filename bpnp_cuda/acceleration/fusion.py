@@ -23,9 +23,9 @@ _against_tensors = functools.partial(against_tensors, kernel="conv_stack")
 class Fusion(TorchFunctionMode):
     """For one call. Each handler takes its torch function's arguments, and gives None to leave the work to torch."""
 
-    def __init__(self, reduced: bool) -> None:
+    def __init__(self, reduced: bool, scripted: bool) -> None:
         super().__init__()
-        self.reduced, self.listener = reduced, listener.get()
+        self.reduced, self.scripted, self.listener = reduced, scripted, listener.get()
         self.chain: Chain | None = None
 
     def __exit__(self, *exception: Any) -> None:
@@ -53,7 +53,7 @@ class Fusion(TorchFunctionMode):
         """The chain, if `tensor` is its latest result and it can still grow."""
         chain = self.chain
         if chain and chain.steps and chain.position(tensor) == len(chain.steps):
-            return chain if chain.inference == torch.is_inference_mode_enabled() else None
+            return chain if chain.is_current() else None
         return None
 
     def _extend(self, h: object, step: Step, overwrites: Any = None) -> Tensor | None:
@@ -89,8 +89,11 @@ class Fusion(TorchFunctionMode):
         if reason:
             self.listener.left(weight, reason)
             return None
-        self.chain = chain or Chain(input, self.reduced, self.listener)
-        return self.chain.extend(Conv(weight, bias))
+        if not chain:
+            # TorchScript and NumPy write unseen. Memory that NumPy shares cannot be resized.
+            exposed = self.scripted or not input.untyped_storage().resizable()
+            chain = self.chain = Chain(input.clone() if exposed else input, self.reduced, self.listener)
+        return chain.extend(Conv(weight, bias))
 
     def batch_norm(
         self,
@@ -135,7 +138,7 @@ class Fusion(TorchFunctionMode):
         origin = chain.position(earlier)
         if origin is None or earlier is latest or not isinstance(chain.steps[origin], Conv):
             return None
-        if chain.shapes[origin] != chain.shapes[-1] or (earlier is chain.source and _against_tensors(earlier)):
+        if not chain.ends_like(origin) or (earlier is chain.source and _against_tensors(earlier)):
             return None
         reach = sum(isinstance(step, Conv) for step in chain.steps[origin:])
         return self._extend(latest, Shortcut(origin, reach, subtracts), input if inplace else None)

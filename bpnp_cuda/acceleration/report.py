@@ -35,6 +35,9 @@ class Listener:
     def left(self, weight: Tensor, reason: str) -> None:
         pass
 
+    def unwatched(self, reason: str) -> None:
+        pass
+
 
 listener = contextvars.ContextVar("listener", default=Listener())  # noqa: B039 (it has no state)
 
@@ -42,6 +45,7 @@ listener = contextvars.ContextVar("listener", default=Listener())  # noqa: B039 
 class _Reporter(Listener):
     def __init__(self, module: nn.Module) -> None:
         self.report = Report()
+        self.unseen = "no accelerated forward passed it to torch's conv2d, or its result was not used"
         tensors = (*module.named_parameters(), *module.named_buffers())
         self._names = {id(tensor): name.removesuffix(".weight") for name, tensor in tensors}
 
@@ -53,6 +57,9 @@ class _Reporter(Listener):
 
     def left(self, weight: Tensor, reason: str) -> None:
         self.report.left[self.name(weight)] = reason
+
+    def unwatched(self, reason: str) -> None:
+        self.unseen = reason
 
 
 def explain(module: nn.Module, *args: Any, **kwargs: Any) -> Report:
@@ -67,10 +74,7 @@ def explain(module: nn.Module, *args: Any, **kwargs: Any) -> Report:
     report = reporter.report
     fused = {name for run in report.fused for name in run}
     for part in module.modules():
-        weight = part._parameters.get("weight")
-        if isinstance(part, nn.modules.conv._ConvNd) and weight is not None and reporter.name(weight) not in fused:
-            reason = (
-                against_layer(part) or "no accelerated forward passed it to torch's conv2d, or its result was not used"
-            )
-            report.left.setdefault(reporter.name(weight), reason)
+        weight = part._parameters.get("weight") if isinstance(part, nn.modules.conv._ConvNd) else None
+        if weight is not None and reporter.name(weight) not in fused:
+            report.left.setdefault(reporter.name(weight), against_layer(part) or reporter.unseen)
     return report

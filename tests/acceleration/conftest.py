@@ -27,6 +27,7 @@ class Net(nn.Module):
 @pytest.fixture(autouse=True)
 def _fuse_small_runs_too(monkeypatch):
     monkeypatch.setattr("bpnp_cuda.acceleration.chain.LEAST_PRODUCTS", 0)
+    monkeypatch.setattr("bpnp_cuda.acceleration.eligibility.LEAST_WORK", 0)
 
 
 @pytest.fixture(scope="session")

@@ -92,15 +92,76 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("through_twin", [False, True])
-@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+@pytest.mark.parametrize("name", CHANGES)
 @torch.no_grad()
-def test_later_changes(module, x, change, through_twin):
+def test_later_changes(module, x, name, through_twin):
     twin = bpnp.accelerate(module)
     before = twin(x)
-    change(twin if through_twin else module)
-    assert not torch.allclose(module(x), before, atol=1e-3)
-    assert_same(twin, module, x)
+    CHANGES[name](twin if through_twin else module)
+    assert not torch.allclose(twin(x), before, atol=1e-3)
+    stays_with_twin = through_twin and name in ("new submodule", "hook on the root")
+    assert_same((lambda x: before) if stays_with_twin else twin, module, x)
     assert explain(twin, x).fused
+
+
+def wrap_forward(module):
+    inner = module.forward
+    module.forward = lambda x: 2 * inner(x)
+
+
+def remove_the_first_of_two_hooks(module):
+    first, _ = (module.register_forward_hook(lambda _, args, out: out + 1) for _ in range(2))
+    first.remove()
+
+
+RESTRUCTURINGS = {
+    "append": lambda m: m.append(nn.Tanh()),
+    "insert": lambda m: m.insert(1, nn.Tanh()),
+    "replace": lambda m: m.__setitem__(1, nn.Tanh()),
+    "pop": lambda m: m.pop(1),
+    "parameter": lambda m: setattr(m, "gain", nn.Parameter(torch.ones(1))),
+    "buffer": lambda m: m.register_buffer("mean", torch.ones(1)),
+    "hook": lambda m: m.register_forward_pre_hook(lambda _, args: -args[0]),
+    "removed hook": remove_the_first_of_two_hooks,
+    "forward": wrap_forward,
+    "compile": lambda m: m.compile(backend="eager"),
+}
+
+
+@pytest.mark.parametrize("change", RESTRUCTURINGS.values(), ids=RESTRUCTURINGS)
+def test_restructuring_the_twin_leaves_the_original(x, change):
+    module = nn.Sequential(conv(), nn.ReLU(), conv())
+    untouched, changed, twin = copy.deepcopy(module), copy.deepcopy(module), bpnp.accelerate(module)
+    change(twin), change(changed)
+    assert twin[0] is module[0]
+    for actual, expected in (twin, changed), (module, untouched):
+        assert (repr(actual), list(actual.state_dict())) == (repr(expected), list(expected.state_dict()))
+        assert vars(actual).keys() == vars(expected).keys()
+        assert_same(actual, expected, x)
+
+
+def test_a_parametrized_twin(x):
+    module = conv().eval()
+    changed, twin = copy.deepcopy(module), bpnp.accelerate(module)
+    for each in changed, twin:
+        nn.utils.parametrize.register_parametrization(each, "weight", nn.Tanh())
+    assert_same(twin, changed, x)
+    assert list(module.state_dict()) == ["weight", "bias"]
+
+
+def test_registries_of_subclasses_do_not_hear_of_it(x):
+    registry = {}
+
+    class Registered(Denoiser):
+        def __init_subclass__(cls, *, key):
+            registry[key] = cls
+
+    class Mine(Registered, key="mine"):
+        pass
+
+    module = Mine().eval()
+    assert_same(bpnp.accelerate(module), module, x)
+    assert registry == {"mine": Mine}
 
 
 @torch.no_grad()
@@ -199,6 +260,16 @@ def test_nothing_to_fuse_is_not_watched(net, x):
     assert bpnp.accelerate(module)(x)
     module.a = module.b = module.c = module.d = conv(groups=2)
     assert not bpnp.accelerate(module)(x)
+
+
+def test_small_inputs_are_not_watched(net, monkeypatch):
+    monkeypatch.undo()
+    twin = bpnp.accelerate(net(lambda n, x: torch.overrides.has_torch_function((x,)), width=16))
+    with torch.no_grad():
+        assert not twin(torch.ones(1, 16, 20, 20))
+        assert twin(torch.ones(1, 16, 40, 40))
+        assert twin(torch.ones(1, 40, 40, 3))
+    assert "too small" in explain(twin, torch.ones(1, 16, 20, 20)).left["a"]
 
 
 def test_lazy_layers(x):

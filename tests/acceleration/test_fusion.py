@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import bpnp_cuda as bpnp
+from bpnp_cuda.ops.conv_stack import conv_stack
 
 
 def residual(n, x):
@@ -66,6 +67,24 @@ def through_numpy(n, x):
     return n.b(h)
 
 
+def through_an_earlier_numpy_view(n, x):
+    view = x.numpy()
+    h = n.a(x)
+    view[:] = 1
+    return x + h
+
+
+def partial_convolution(n, x):
+    mask = torch.ones_like(x)
+    mask[..., 2:7, 3:10] = 0
+    count = F.conv2d(mask, torch.ones(4, 4, 3, 3), padding=1)
+    return n.a(x * mask) * count.clamp(0, 1) / (count + 1e-8), count == 0
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
 def in_threads(n, x):
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         return list(pool.map(lambda h: h.mul(2).numpy().sum(), [n.a(x)] * 2))
@@ -111,6 +130,9 @@ CASES = {
     "adds into the input": (adds_into_input, ["a"]),
     "aliases": (aliases, ["a", "b"]),
     "numpy": (through_numpy, ["a", "b"]),
+    "earlier numpy view": (through_an_earlier_numpy_view, ["a"]),
+    "partial convolution": (partial_convolution, ["a"]),
+    "subclass": (lambda n, x: n.a(x).as_subclass(Tagged), ["a"]),
     "threads": (in_threads, ["a"]),
     "weak reference": (weakly_held, ["a", "b"]),
     "inference mode": (leaves_inference_mode, ["a", "b"]),
@@ -205,6 +227,33 @@ def test_channels_last_stays_so(net, check, weights_too):
     assert check(module, x if weights_too else x.to(memory_format=torch.channels_last)).fused == [["a", "b"]]
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("arrange", [torch.clone, torch.Tensor.mT.__get__, lambda x: x.transpose(1, 3)])
+@torch.no_grad()
+def test_sums_keep_torchs_strides(net, layout, arrange):
+    module = net(lambda n, x: x - n.b(n.a(x))).to(memory_format=layout)
+    x = arrange(torch.randn(2, 4, 5, 4))
+    assert bpnp.accelerate(module)(x).stride() == module(x).stride()
+
+
+def test_each_stream_gets_its_own_work(net, check, monkeypatch):
+    main, side, events = torch.cpu.current_stream(), torch.cpu.Stream(), []
+
+    def wiring(n, x):
+        h = n.a(x)
+        with torch.cpu.stream(side):
+            return n.b(h)
+
+    def launch(*args, **kwargs):
+        events.append(torch.cpu.current_stream())
+        return conv_stack(*args, **kwargs)
+
+    monkeypatch.setattr("bpnp_cuda.acceleration.chain.conv_stack", launch)
+    monkeypatch.setattr(torch.cpu.Stream, "wait_stream", lambda *streams: events.append(streams))
+    check(net(wiring))
+    assert events[:4] == [main, (side, main), side, (main, side)]
+
+
 @pytest.mark.parametrize("fails", [False, True])
 def test_results_that_escape_are_plain_tensors(net, fails):
     def wiring(n, x, box):
@@ -231,6 +280,15 @@ def test_torchscript_inside(net, check):
         check(net(lambda n, x: (n.a(x), unit.f(x))))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_scripted_part_that_overwrites_an_input(net, check, mode):
+    module = net(lambda n, x: (n.a(x), n.scripted(x)))
+    module.scripted = torch.jit.script(nn.ReLU(inplace=True))
+    with mode():
+        assert check(module).fused == [["a"]]
+
+
 def test_compiled_function_inside(net, check):
     compiled = torch.compile(lambda h: h.relu().sin(), backend="eager")
     assert check(net(lambda n, x: n.b(compiled(n.a(x))))).fused == [["a"], ["b"]]
@@ -238,6 +296,7 @@ def test_compiled_function_inside(net, check):
 
 def test_runs_too_small_to_gain_are_left(net, check, monkeypatch):
     monkeypatch.undo()
+    monkeypatch.setattr("bpnp_cuda.acceleration.eligibility.LEAST_WORK", 0)
     assert "narrow" in check(net(residual), atol=1e-6).left["a"]
     assert check(net(residual, width=16), torch.randn(1, 16, 5, 5)).fused == [["a", "b", "c", "d"]]
 

@@ -14,6 +14,11 @@ SIZE = (3, 21, 26)
 PRODUCTS = ("A", "A_adjoint", "A_adjoint_A", "A_A_adjoint")
 
 
+@pytest.fixture(autouse=True)
+def _fuse_small_inputs_too(monkeypatch):
+    monkeypatch.setattr("bpnp_cuda.acceleration.eligibility.LEAST_WORK", 0)
+
+
 def psf(*shape):
     values = torch.rand(shape or (1, 1, 5, 4)) ** 4
     return values / values.sum((2, 3), keepdim=True)
@@ -56,6 +61,14 @@ def test_blur_fft(shape):
 def test_blur(padding, shape):
     physics, theirs = pair("Blur", psf(*shape), padding)
     assert_products_agree(physics, theirs, torch.randn(2, *SIZE))
+
+
+@pytest.mark.parametrize("padding", ["circular", "reflect", "replicate"])
+@pytest.mark.parametrize("shape", [(1, 1, 1, 7), (1, 3, 2, 1)])
+def test_thin_filters_have_their_true_adjoint(padding, shape):
+    physics, theirs = pair("Blur", psf(*shape), padding)
+    x, y = torch.randn(2, 1, *SIZE)
+    assert_close(physics.A_adjoint(y), torch.func.vjp(theirs.A, x)[1](y)[0])
 
 
 def test_a_filter_that_removes_some_frequencies():
