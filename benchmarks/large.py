@@ -29,16 +29,12 @@ def main(height: int = 3000, width: int = 4000, against_whole: bool = False) -> 
     start = time.perf_counter()
     tiled = bpnp.deblur(blurred, PSF)
     seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(
-        f"{width}×{height}: {seconds:.1f} s, {seconds / (height * width / 1e6):.2f} s a megapixel, {peak:.2f} GB at most"
-    )
+    print(f"{width}×{height}: {seconds:.1f} s, {1e6 * seconds / height / width:.2f} s/Mpix, {peak:.2f} GB at most")
     if against_whole:
         tiles.MOST_PIXELS = height * width * 4
         whole = bpnp.deblur(blurred, PSF) / 255
         print(f"tiled {psnr(tiled / 255 - sharp / 255):.3f} dB, whole {psnr(whole - sharp / 255):.3f} dB")
-        print(
-            f"largest difference 64 pixels or more from the frame: {255 * abs(tiled / 255 - whole)[64:-64, 64:-64].max():.0f} of 255"
-        )
+        print(f"largest difference away from the frame: {abs(tiled - 255 * whole)[64:-64, 64:-64].max():.0f} of 255")
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from torch import Tensor
 SAMPLES = 8192
 TAIL = 0.02  # this share of the pixels may be as bright or as dark as it likes
 WIDENING = 1.3  # blur and the tails both narrow the range
+GROUND_SPAN, SPARSE_SPAN = 8, 300  # in deviations of the noise, which alone spans five
 BLOCK = 1 << 22  # pixels widened at a time
 
 
@@ -53,9 +54,16 @@ def robust_range(y: Tensor, bounds: Extremes) -> tuple[Tensor, Tensor]:
     """The float64 black level and range of each of y (N, C, H, W). The range is zero only for a flat picture."""
     rows, columns = lattice(SAMPLES // y.shape[1], y.shape[2], y.shape[3], y.device)
     sample = y[:, :, rows, columns].flatten(1).double()
-    tail = 1 + int(TAIL * sample.shape[1])
-    low, high = sample.topk(tail, largest=False).values[:, -1], sample.topk(tail).values[:, -1]
-    # A few sources on a noiseless ground: there the tails are the picture, and the rest is rounding error.
-    sparse = high - low <= 1e-6 * bounds.broad_range
+    count = sample.shape[1]
+    darkest, brightest = (sample.topk(1 + count // 4, largest=largest).values for largest in (False, True))
+    low, high = darkest[:, int(TAIL * count)], brightest[:, int(TAIL * count)]
+    # Sources on a noiseless ground: there the tails are the picture, and the middle half is rounding error.
+    sparse = (brightest[:, -1] - darkest[:, -1] <= 1e-6 * bounds.broad_range) & (high - low <= 0.1 * bounds.broad_range)
     low, high = torch.where(sparse, bounds.least, low), torch.where(sparse, bounds.greatest, high)
     return low - (high - low) * ((WIDENING - 1) / 2), (high - low) * WIDENING
+
+
+def widened_if_sparse(span: Tensor, noise: Tensor, bounds: Extremes) -> Tensor:
+    """A range that is little more than the noise is the ground's alone. This takes in the sources that stand on it."""
+    sparseness = (2 - span / (GROUND_SPAN * noise)).nan_to_num(0).clamp(0, 1)
+    return torch.maximum(span, sparseness * torch.minimum(bounds.broad_range, SPARSE_SPAN * noise))

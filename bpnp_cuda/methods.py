@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from bpnp_cuda.arrays import as_tensor
 from bpnp_cuda.denoisers.model_file import SHIPPED, Model, load_model
 from bpnp_cuda.solvers.annealed import CORRECTIONS, anneal, annealed_back_projection, turn_of_step
 from bpnp_cuda.solvers.protocols import DataTerm, Denoiser, Iterates
@@ -42,6 +43,14 @@ def _model(path: Path, modified: int, device: torch.device, precision: str) -> M
     model = load_model(path, precision)
     with torch.inference_mode(False):
         return Model(model.network.to(device), model.corrections.to(device), model.channels)
+
+
+def _checked(denoiser: Denoiser, x: Tensor, sigma: Tensor) -> Tensor:
+    """What a user's denoiser returns, as a tensor like x."""
+    result = as_tensor(denoiser(x, sigma), "the denoiser's result").to(x)
+    if result.shape != x.shape:
+        raise ValueError(f"denoiser returned shape {tuple(result.shape)}; it must keep its input's, {tuple(x.shape)}")
+    return result
 
 
 @dataclass(frozen=True)
@@ -80,7 +89,8 @@ class Fast:
     def iterate(self, problem: Problem) -> Iterates:
         x = problem.first_guess
         if self.denoiser is not None:
-            denoisers, corrections = [self.denoiser] * self.iterations, x.new_zeros(self.iterations, CORRECTIONS)
+            denoisers = [functools.partial(_checked, self.denoiser)] * self.iterations
+            corrections = x.new_zeros(self.iterations, CORRECTIONS)
         else:
             network, corrections, _ = self._model_for(x, problem.precision)
             denoisers = [functools.partial(network, turn=turn_of_step(step)) for step in range(self.iterations)]

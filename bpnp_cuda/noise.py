@@ -13,6 +13,7 @@ from torch.fft import irfft2, rfft2
 from bpnp_cuda.levels import lattice
 
 PATCHES, PATCH_SIDE, DIFFERENCE_ORDER = 256, 11, 3
+LEAST_VARIED = 0.15  # with a smaller share of patches that are not flat, the picture is sources on a noiseless ground
 MEDIAN_TO_MEAN = 1.07  # of a patch's energy
 
 WINDOW_SIDE, LEAST_WINDOW_SIDE, MOST_WINDOWS = 256, 48, 6
@@ -43,6 +44,7 @@ def white_noise(patches: Tensor) -> Tensor:
         fine, gain = fine.diff(order, axis), gain * math.comb(2 * order, order)
     # Flat patches are padding, or clipped: they say nothing of the noise elsewhere.
     varied = patches.amax((3, 4)) > patches.amin((3, 4))
+    varied &= varied.sum(2, keepdim=True) >= LEAST_VARIED * varied.shape[2]
     energies = torch.where(varied, fine.square().mean((3, 4)), torch.inf).sort(2).values
     median = energies.gather(2, varied.sum(2, keepdim=True) // 2).nan_to_num(posinf=0)
     return (median.amax((1, 2)) * (MEDIAN_TO_MEAN / gain)).sqrt()

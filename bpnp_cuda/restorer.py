@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bpnp_cuda import graphs
 from bpnp_cuda.hot_pixels import least_spill, without_hot_pixels
-from bpnp_cuda.levels import exact_type, extremes, robust_range
+from bpnp_cuda.levels import exact_type, extremes, robust_range, widened_if_sparse
 from bpnp_cuda.methods import Method, Problem, Replayable
 from bpnp_cuda.noise import LEAST_WINDOW_SIDE, UnexplainedPower, sample_patches, white_noise
 from bpnp_cuda.operators.circular import CircularBlur
@@ -68,14 +68,16 @@ class Restorer:
             low, high = (torch.full_like(bounds.least, bound) for bound in data_range)
             black, span = low, high - low
         levels = Levels(black, span, span, bounds.least.isfinite() & bounds.greatest.isfinite())
-        return levels._replace(noise=self._estimate_noise(y, levels) * span if noise is None else noise)
+        if noise is None:
+            noise = self._estimate_noise(y, levels) * span
+        return levels._replace(span=span if data_range else widened_if_sparse(span, noise, bounds), noise=noise)
 
     def _estimate_noise(self, y: Tensor, levels: Levels) -> Tensor:
         white = white_noise(levels.normalised(sample_patches(y))).clamp_min(LEAST_NOISE)
         if min(self._size) < LEAST_WINDOW_SIDE:
             return white
         windows = levels.normalised(self._unexplained.sample(y))
-        spill = self._spill.amin(1, keepdim=True)
+        spill = self._spill.amin(2, keepdim=True)
         return self._unexplained.noise(without_hot_pixels(windows.flatten(1, 2), spill, white).view_as(windows), white)
 
     def iterate(self, y: Tensor, levels: Levels, tile: Tile) -> Iterator[tuple[Tensor, Tensor]]:
@@ -83,7 +85,7 @@ class Restorer:
         blur, inner = self._blurs[tile.size], (tile.rows.inner, tile.columns.inner)
         noise = torch.where(levels.span > 0, levels.noise / levels.span, 0).clamp(LEAST_NOISE, MOST_NOISE).float()
         y = without_hot_pixels(levels.normalised(tile.read(y)), self._spill, noise)
-        data = blur.observe(y, inner) if isinstance(blur, UnseenBorderBlur) else blur.observe(y)
+        data = blur.observe(y, noise, inner) if isinstance(blur, UnseenBorderBlur) else blur.observe(y)
         del y
         for x, residual in self._method.iterate(Problem(data, data.first_guess(), noise, self._precision)):
             yield blur.crop(x)[(..., *inner)], residual

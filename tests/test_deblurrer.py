@@ -27,6 +27,32 @@ def test_it_sharpens_up_to_the_frames_edge(colour, noise):
     assert psnr(restored[edge], sharp[edge]) > psnr(blurred[edge], sharp[edge]) + 2
 
 
+@pytest.mark.parametrize("psf", [bpnp.psf.motion(15, 30), bpnp.psf.disk(5), bpnp.psf.gaussian(2)], ids=range(3))
+def test_less_noise_is_no_worse(psf):
+    scores = []
+    for noise in (0.003, 0):
+        blurred, sharp = photograph(scene(110, 110, colour=False), psf, noise)
+        scores.append(psnr(bpnp.deblur(blurred, psf), sharp))
+    assert scores[1] > scores[0] > psnr(blurred, sharp) + 3
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3])
+def test_a_small_object_on_a_dark_ground(noise):
+    plain, psf = np.zeros((140, 140)), bpnp.psf.gaussian(1.6)
+    plain[60:68, 60:68] = 0.5 + scene(8, 8, colour=False) / 2
+    blurred, sharp = photograph(plain, psf, noise)
+    assert psnr(bpnp.deblur(blurred, psf), sharp) > psnr(bpnp.deblur(blurred, psf, data_range=(0, 1)), sharp) - 1.5
+
+
+@pytest.mark.parametrize("cluster", [np.s_[20, 30:32], np.s_[20:22, 30:32], np.s_[10:25, 30]])
+def test_hot_clusters_are_filled(cluster):
+    psf = bpnp.psf.gaussian(1.6)
+    blurred, sharp = photograph(scene(colour=False), psf)
+    expected = psnr(bpnp.deblur(blurred, psf), sharp)
+    blurred[cluster] = 16
+    assert psnr(bpnp.deblur(blurred, psf), sharp) > expected - 0.3
+
+
 def test_circular_boundaries_on_odd_sizes():
     sharp = scene(61, 67)
     blurred = scipy.ndimage.convolve(sharp, HOOK[..., None], mode="wrap")
@@ -66,7 +92,7 @@ def test_a_hot_pixel_changes_nothing_else(noise, value):
 
 
 @pytest.mark.parametrize("noise", [0.01, None])
-@pytest.mark.parametrize("psf", [HOOK, bpnp.psf.gaussian(1.5)], ids=["hook", "gaussian"])
+@pytest.mark.parametrize("psf", [HOOK, bpnp.psf.gaussian(1.5), bpnp.psf.motion(15, 30)], ids=range(3))
 def test_a_bright_star_stays_and_leaves_the_rest(psf, noise):
     plain = scene(128, 128, colour=False)
     starry = plain.copy()
@@ -208,6 +234,7 @@ def with_pixel(value):
         ({"noise": np.nan}, "noise is nan"),
         ({"noise": [1, 2]}, "noise has shape"),
         ({"method": "magic"}, "method 'magic' .* fast"),
+        ({"method": bpnp.methods.Fast(denoiser=lambda x, sigma: x[0].numpy())}, "denoiser returned shape"),
         ({"boundary": "reflect"}, "boundary 'reflect'"),
         ({"channel_axis": 3}, "channel_axis is 3"),
         ({"data_range": (1, 1)}, r"data_range is \(1, 1\)"),

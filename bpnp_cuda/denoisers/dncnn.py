@@ -44,6 +44,8 @@ class DnCNN(nn.Module):
         for name, value in {"channels": channels, "depth": depth, "width": width, "shuffle": shuffle}.items():
             if value < 1:
                 raise ValueError(f"{name} is {value}; pass 1 or more")
+        if skip not in (-1, 0, 1):
+            raise ValueError(f"skip is {skip}; pass 1, -1 or 0")
         if precision not in PRECISIONS:
             raise ValueError(f"precision {precision!r} is unknown; use one of {', '.join(PRECISIONS)}")
         self.slope, self.blind, self.precision = slope, blind, precision
@@ -83,9 +85,11 @@ class DnCNN(nn.Module):
         check_images(x)
         level = None
         if not self.blind:
-            if sigma is None or (isinstance(sigma, int | float) and not sigma > 0):
-                raise ValueError(f"sigma is {sigma}, but this network is not blind; pass the noise level, above 0")
+            if sigma is None:
+                raise ValueError("sigma is None, but this network is not blind; pass the noise level")
             level = per_image(sigma, "sigma", x, working_type(x))
+            if level.is_cpu and not torch.compiler.is_compiling() and not min(level.tolist()) > 0:  # a GPU is not asked
+                raise ValueError(f"sigma is {min(level.tolist())}; pass a noise level above 0")
         *inner, last = self.convs
         layers: list[Any] = [Layer(conv.weight, conv.bias, self.slope) for conv in inner]  # type: ignore[arg-type]
         layers.append(Layer(last.weight, last.bias))  # type: ignore[arg-type]

@@ -14,7 +14,9 @@ from torch import Tensor
 
 from bpnp_cuda.ops.backproject import Transfer, apply_filter
 
-FIRST_CG_ITERATIONS = (12, 4, 2)  # each later step has one
+MOST_CG_ITERATIONS = (32, 12, 8, 6, 4, 3, 2)  # in each step; the last holds for all later ones
+CG_TOLERANCE = 0.02  # the error left in the margin, as a share of the variance that the denoiser then removes
+LEAST_EPSILON = 1e-4  # below it CG stalls, and what it leaves undone rings across the frame
 PRECONDITIONER_SHIFT = 0.02  # it is HHᵀ + (ε + shift)·I; with no shift it overshoots at the margin's edges
 SPARE_MARGIN = 2
 NEGLIGIBLE_MASS = 1e-4
@@ -56,9 +58,9 @@ class UnseenBorderBlur:
         unseen[self._frame] = False
         self.margin = unseen.flatten().nonzero()[:, 0]
 
-    def observe(self, y: Tensor, counted: tuple[slice, slice] = (slice(None), slice(None))) -> "UnseenBorderData":
-        """The data term for y. Its residual is that of the `counted` rows and columns."""
-        return UnseenBorderData(self, y, counted)
+    def observe(self, y: Tensor, noise: Tensor, counted: tuple[slice, slice]) -> "UnseenBorderData":
+        """The data term for y, solved as finely as `noise` (N,) asks. Its residual is over the `counted` part."""
+        return UnseenBorderData(self, y, noise, counted)
 
     def crop(self, x: Tensor) -> Tensor:
         """The part of a solver's estimate that was observed."""
@@ -68,16 +70,16 @@ class UnseenBorderBlur:
 class UnseenBorderData:
     """The data term of `y = crop(Hx) + noise`. It remembers its last guess at the margin."""
 
-    def __init__(self, blur: UnseenBorderBlur, y: Tensor, counted: tuple[slice, slice]) -> None:
-        self._blur, self._counted = blur, (..., *counted)
+    def __init__(self, blur: UnseenBorderBlur, y: Tensor, noise: Tensor, counted: tuple[slice, slice]) -> None:
+        self._blur, self._noise, self._counted = blur, noise, (..., *counted)
         self._filled = _bridged(_bridged(y, 3, *blur.padding[1]), 2, *blur.padding[0]).contiguous()
-        self._iterations = itertools.chain(FIRST_CG_ITERATIONS, itertools.repeat(1))
+        self._iterations = itertools.chain(MOST_CG_ITERATIONS, itertools.repeat(MOST_CG_ITERATIONS[-1]))
 
     def first_guess(self) -> Tensor:
         return self._filled.clone()
 
     def step(self, x: Tensor, epsilon: Tensor, eta: Tensor) -> tuple[Tensor, Tensor]:
-        blur, epsilon = self._blur, epsilon.contiguous()
+        blur, epsilon = self._blur, epsilon.clamp_min(LEAST_EPSILON).contiguous()
         misfit = apply_filter(x, blur.transfer, epsilon, blur=1)
         torch.sub(self._filled, misfit, out=misfit)
         residual = torch.linalg.vector_norm(blur.crop(misfit)[self._counted], dim=3).norm(dim=(1, 2))
@@ -108,9 +110,14 @@ class UnseenBorderData:
         error = gram(misfit, -1).neg_()
         change, direction = torch.zeros_like(error), torch.zeros_like(error)
         size = error.new_zeros((), dtype=torch.float64)
+        enough = (CG_TOLERANCE * error.shape[2] * self._noise.square() / epsilon).view(-1, 1, 1)
         for _ in range(next(self._iterations)):
             preconditioned = gram(self._scatter(blank, error), 1, epsilon + PRECONDITIONER_SHIFT)
             last_size, size = size, dot(error, preconditioned)
+            # A plane that is done takes steps of length zero, so the others do not change it. A GPU is not asked.
+            size = torch.where(size > enough, size, 0)
+            if size.is_cpu and not size.any():
+                break
             direction = preconditioned.addcmul_(ratio(size, last_size), direction)
             image = gram(self._scatter(blank, direction), -1)
             length = ratio(size, dot(direction, image))

@@ -110,7 +110,7 @@ void Winograd::refresh() const {
   const int64_t inputs = layer_.inputs, outputs = layer_.outputs;
   const size_t bytes = 9 * inputs * outputs * sizeof(float);
   float* source = layer_.packed + transformed_size(inputs, outputs);
-  if (std::memcmp(source, layer_.weight, bytes) == 0) return;
+  if (std::memcmp(source, layer_.weight, bytes) == 0) return std::atomic_thread_fence(std::memory_order_acquire);
 
   for (int64_t input = 0; input < inputs; ++input) {
     for (int64_t first = 0; first < outputs; first += kLanes) {

@@ -114,6 +114,12 @@ def test_a_checkpoint_cut_short_is_named(tmp_path, name, share):
         bpnp.DnCNN.from_checkpoint(path)
 
 
+@pytest.mark.parametrize("sigma", [None, 0, torch.tensor([0.1, -1])])
+def test_a_network_that_is_not_blind_needs_a_level(sigma):
+    with pytest.raises(ValueError, match="sigma is"):
+        bpnp.DnCNN(depth=2, blind=False)(torch.rand(2, 3, 4, 4), sigma)
+
+
 def test_it_is_an_ordinary_module():
     net, x = bpnp.DnCNN(2, depth=3, width=5), torch.rand(1, 2, 9, 9)
     with pytest.warns(RuntimeWarning, match="gradients"):

@@ -7,9 +7,9 @@ from bpnp_cuda.operators.unseen_border import UnseenBorderBlur, reach
 
 
 def test_repeated_steps_reach_the_dense_solution(monkeypatch):
-    monkeypatch.setattr("bpnp_cuda.operators.unseen_border.FIRST_CG_ITERATIONS", (20, 20))
+    monkeypatch.setattr("bpnp_cuda.operators.unseen_border.MOST_CG_ITERATIONS", (20, 20))
     blur, y = UnseenBorderBlur(torch.from_numpy(HOOK)[None, None], (7, 10)), torch.rand(1, 1, 7, 10)
-    data = blur.observe(y)
+    data = blur.observe(y, torch.zeros(1), (slice(None), slice(None)))
     x = torch.rand_like(data.first_guess())
     # Each column is the full convolution of one canvas pixel, cropped to the frame.
     (top, _), (left, _) = blur.padding

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 NOISE = 0.01
+SIGNATURE = "Drawn by bpnp demo"
 
 
 def command(
@@ -15,13 +16,11 @@ def command(
     import scipy.signal
     import skimage.data
     from matplotlib.figure import Figure
-    from PIL import Image
     from skimage.metrics import peak_signal_noise_ratio
 
     import bpnp_cuda as bpnp
 
-    signature = {"Software": "bpnp demo"}
-    if output.exists() and Image.open(output).info.get("Software") != signature["Software"]:
+    if output.exists() and SIGNATURE.encode() not in output.read_bytes():
         raise ValueError(f"--output {str(output)!r} exists and is not an earlier demo's figure; choose another name")
 
     scene, psf = skimage.data.astronaut() / 255, bpnp.psf.motion(21, 30)
@@ -44,5 +43,5 @@ def command(
         axes.set_title(title)
         axes.set_axis_off()
         typer.echo(title)
-    figure.savefig(output, format="png", metadata=signature)
+    figure.savefig(output, format="png", metadata={"Software": SIGNATURE})
     typer.echo(f"Time: {seconds:.3f} s for {blurred.shape[1]}×{blurred.shape[0]} pixels\nFigure: {output}")
