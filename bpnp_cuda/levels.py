@@ -9,7 +9,7 @@ from torch import Tensor
 SAMPLES = 8192
 TAIL = 0.02  # this share of the pixels may be as bright or as dark as it likes
 WIDENING = 1.3  # blur and the tails both narrow the range
-GROUND_SPAN, SPARSE_SPAN = 8, 300  # in deviations of the noise, which alone spans five
+GROUND_SPAN, SPARSE_SPAN = 8, 600  # in deviations of the noise, which alone spans five
 BLOCK = 1 << 22  # pixels widened at a time
 
 
