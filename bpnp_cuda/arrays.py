@@ -140,7 +140,11 @@ class Images:
         if isinstance(self.original, Tensor):
             return tensor
         cupy = _cupy_of(self.original)
-        return cupy.from_dlpack(tensor) if cupy else tensor.numpy()[()]
+        if cupy is None:
+            return tensor.numpy()[()]
+        # The work is on CuPy's stream already. Torch refuses to be told of that one if it is the per-thread stream.
+        with self.original.device, cupy.cuda.Stream.null:
+            return cupy.from_dlpack(tensor)
 
 
 def _find_channel_axis(shape: torch.Size, given: ChannelAxis, channels_first: bool) -> int | None:

@@ -97,15 +97,16 @@ class Deblurrer:
 
     def _solve(self, batch: "_Batch") -> Result:
         job = Collector(batch.images, self.dtype, batch.device)
-        done, at_once = 0, batch.at_once
+        done, at_once, last_try = 0, batch.at_once, False
         while pictures := next(_runs(batch.reaches, at_once, done), None):
             try:
                 self._solve_part(batch.part(pictures), job)
-                done = pictures.stop
+                done, last_try = pictures.stop, False
             except torch.OutOfMemoryError:
-                at_once = (pictures.stop - pictures.start) // 2
-                if at_once == 0:
+                if last_try:
                     raise
+                count = pictures.stop - pictures.start
+                at_once, last_try = max(1, count // 2), count <= 2
                 self._restorers = {}  # and their graphs
                 job.forget(pictures)
         return Result(*job.finish(), None)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from bpnp_cuda.ops.native import current_backend
+from bpnp_cuda.ops.native import cores, current_backend, private_stream
 
 MOST_PIXELS = 1 << 22  # past this launches are hidden anyway, and a graph keeps all its workspaces
 
@@ -21,6 +21,7 @@ def pays(y: Tensor) -> bool:
     """Whether to capture work on pictures y (N, C, H, W)."""
     return (
         y.is_cuda
+        and "cuda" in cores
         and y.numel() <= MOST_PIXELS * y.shape[1]
         and os.environ.get("BPNP_CUDA_GRAPHS") != "0"
         and current_backend() == "native"
@@ -34,7 +35,7 @@ def capture(job: Job, inputs: Sequence[Tensor]) -> tuple[Callable[[], None], Seq
         graph = torch.cuda.CUDAGraph()
         # The outer block restores the stream if the capture fails.
         with (
-            torch.cuda.stream(stream := torch.cuda.Stream()),
+            torch.cuda.stream(stream := private_stream(inputs[0].device.index)),
             torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
         ):
             outputs = job(*inputs)
@@ -74,5 +75,8 @@ class Repeated:
             except RuntimeError as error:
                 self._failed, self._inputs = True, []
                 if not isinstance(error, torch.OutOfMemoryError):
-                    message = f"bpnp_cuda is launching its kernels one by one, because graph capture failed: {error}"
+                    message = (
+                        f"bpnp_cuda is launching its kernels one by one, because graph capture failed ({error}); "
+                        "if torch misbehaves after this, run again with BPNP_CUDA_GRAPHS=0"
+                    )
                     warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -97,3 +97,17 @@ def test_out_of_memory_splits_the_batch_before_it_gives_up(monkeypatch, room):
     assert sizes == ([5, 2, 1, 1, 1, 1, 1] if room == 1 else [5, 2, 2, 1])
     np.testing.assert_allclose(result.image, expected.image, atol=1e-4)
     np.testing.assert_allclose(result.residuals, expected.residuals, rtol=1e-4)
+
+
+def test_one_picture_gets_another_try_without_what_was_kept(monkeypatch):
+    plan, picture = bpnp.Deblurrer(HOOK, noise=0.02, method=BRIEF), PICTURES[0][:20, :20]
+    expected, finish = plan(picture), restorer.Restorer.finish
+    (kept,) = plan._restorers.values()
+
+    def finish_unless_kept(self, *arguments):
+        if self is kept:
+            raise torch.OutOfMemoryError("no room")
+        return finish(self, *arguments)
+
+    monkeypatch.setattr(restorer.Restorer, "finish", finish_unless_kept)
+    assert np.array_equal(plan(picture), expected)

@@ -1,6 +1,7 @@
 """Times a case: ours and each peer in turn, over several rounds, so that a noisy machine treats all alike."""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -81,9 +82,12 @@ def measure(kernel: str, shape: Shape, case: Case, seconds: float) -> Row:
     runs = {"ours": case.ours}
     for name, set_up in case.peers.items():
         try:
-            runs[name] = set_up()
+            (run := set_up())()
+            runs[name] = run
         except ImportError:
             continue
+        except Exception as failure:  # someone else's code, which must not cost the other results
+            print(f"leaving out {name}, which failed: {failure!r}", file=sys.stderr)
     with backend("torch"):
         expected = torch.as_tensor((case.twin or case.ours)())
     error = (torch.as_tensor(case.ours()) - expected).abs().max().item()

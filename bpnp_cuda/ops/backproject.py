@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bpnp_cuda.ops import backproject_twin as twin
-from bpnp_cuda.ops.native import LIBRARY, address, check_images, core_of, needs_no_dispatch, runs_natively
+from bpnp_cuda.ops.native import LIBRARY, address, check_images, core_of, is_capturing, needs_no_dispatch, runs_natively
 
 _SPECTRUM, _STEP, _FILTER = range(3)  # SpectralMode in csrc/common/backproject.h
 
@@ -113,10 +113,12 @@ class Spectrum:
         if self.planes.requires_grad:  # its graph must not outlive a backward pass
             return self._transform(self.planes.to(like.dtype), native)
         key = (core_of(like).name if native else "torch", like.dtype)
-        if key not in self._forms:
-            with torch.inference_mode(False):  # or a later call could not record gradients through it
-                self._forms[key] = self._transform(self.planes.to(like.dtype), native)
-        return self._forms[key]
+        if key in self._forms:
+            return self._forms[key]
+        with torch.inference_mode(False):  # or a later call could not record gradients through it
+            form = self._transform(self.planes.to(like.dtype), native)
+        # A capture has computed nothing yet. And a form that another thread made first stays: a graph may point to it.
+        return form if is_capturing(like) else self._forms.setdefault(key, form)
 
     def _transform(self, planes: Tensor, native: bool) -> Tensor:
         return torch.ops.bpnp.spectrum(planes) if native else twin.spectrum(planes)

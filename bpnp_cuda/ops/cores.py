@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch  # before the native modules, so that they share its OpenMP runtime
@@ -29,6 +30,10 @@ class Core:
 
     def has_fft(self, height: int, width: int) -> bool:
         return True
+
+    def is_capturing(self, device: torch.device) -> bool:
+        """Whether work is being recorded in a graph, and not done."""
+        return False
 
     def unsupported(self, device: torch.device) -> str:
         """Why no kernel can ever run on this device. Empty if they can."""
@@ -69,7 +74,7 @@ class CudaCore(Core):
 
     def objection(self, kernel: str, device: torch.device) -> str:
         if (kernel, device) not in self._verdicts:
-            if self._is_capturing():
+            if self.is_capturing(device):
                 return "the kernels cannot check themselves during a graph capture; make one call before it"
             self._verdicts[kernel, device] = self.unsupported(device) or self._check(kernel, device)
         return self._verdicts[kernel, device]
@@ -80,19 +85,23 @@ class CudaCore(Core):
             return ""
         return f"{device} has compute capability {major}.{minor}, and the kernels need 8.0 (Ampere) or later"
 
+    def is_capturing(self, device: torch.device) -> bool:
+        with torch.cuda.device(device):
+            return torch.cuda.is_current_stream_capturing()
+
     def _check(self, kernel: str, device: torch.device) -> str:
         from bpnp_cuda.ops import self_check  # which imports the ops, which import this
 
         if not kernel:
             return next(filter(None, (self.objection(name, device) for name in self_check.CHECKS)), "")
-        faults = [outcome for outcome in self_check.check(kernel, device) if not outcome.passed]
+        with ThreadPoolExecutor(1) as fresh:  # out of reach of whatever is tracing or transforming this thread's ops
+            faults = [
+                outcome for outcome in fresh.submit(self_check.check, kernel, device).result() if not outcome.passed
+            ]
         return f"{kernel} failed its check on {device} ({faults[0]}); please report `bpnp check`" if faults else ""
 
     def _device_and_stream(self, device: torch.device) -> tuple[int, int]:
         return device.index, torch.cuda.current_stream(device).cuda_stream
-
-    def _is_capturing(self) -> bool:
-        return torch.cuda.is_current_stream_capturing()
 
 
 def find_module(name: str) -> Any:

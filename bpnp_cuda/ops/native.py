@@ -130,6 +130,18 @@ def needs_no_dispatch(*tensors: Tensor) -> bool:
     return True
 
 
+def is_capturing(x: Tensor) -> bool:
+    kind = x.device.type
+    return kind in cores and not torch.compiler.is_compiling() and cores[kind].is_capturing(x.device)
+
+
+@functools.cache
+def private_stream(index: int) -> torch.cuda.Stream:
+    """A stream on this GPU that nothing else uses. Torch's own come from a small pool, and are handed out again."""
+    with torch.cuda.device(index):
+        return torch.cuda.ExternalStream(cores["cuda"].module.new_stream(index), index)
+
+
 def core_of(x: Tensor) -> Core:
     return cores["cpu" if x.is_cpu else x.device.type]  # making that name takes half a microsecond
 

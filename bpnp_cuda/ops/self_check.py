@@ -113,8 +113,8 @@ def check(kernel: str, device: torch.device) -> list[Outcome]:
     try:
         with torch.no_grad():
             outcomes.extend(CHECKS[kernel](_Bench(device)))
-    except torch.OutOfMemoryError:  # no fault of the kernel's
-        raise
     except RuntimeError as error:
+        if not str(error).startswith("CUDA could not run") or "out of memory" in str(error):  # no fault of the kernel's
+            raise
         outcomes.append(Outcome("launch", math.inf, 0, str(error)))
     return outcomes

@@ -37,6 +37,8 @@ set(jobs "$ENV{CMAKE_BUILD_PARALLEL_LEVEL}")
 if(NOT jobs)
   set(jobs 0)  # every core
 endif()
-target_compile_options(_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--threads=${jobs}>")
+# The second option lets the functions in common/ call a kernel's lambdas.
+target_compile_options(_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--threads=${jobs};--expt-relaxed-constexpr>")
+target_include_directories(_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 # Torch has its own copy of the runtime. Neither must call into the other's.
 target_link_options(_cuda PRIVATE LINKER:--exclude-libs,ALL)

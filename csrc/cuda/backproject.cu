@@ -189,6 +189,13 @@ __global__ void __launch_bounds__(kFftThreads, kBlocksPerProcessor)
     float2* strip = pass.spectra + plane * size + column;
     const auto global = [&](int lane, int position) -> float2& { return strip[position * pitch + lane]; };
     lines.live = min(pitch - column, lanes);
+    // The butterflies fetch the strip and y in several rounds. This way only the first waits for memory.
+    for (int i = kSector * threadIdx.x; i < plan.length * lanes; i += kSector * kFftThreads) {
+      const int lane = i & (lanes - 1), offset = (i >> pass.log_lanes) * pitch + lane;
+      if (lane >= lines.live) continue;
+      prefetch(strip + offset);
+      if (filter.observed) prefetch(filter.observed + offset);
+    }
     __syncthreads();
     lines.forward<kAcrossLines>(global, plan.last);
 

@@ -45,12 +45,13 @@ struct Activations {
 };
 
 // Half precision marks the images whose result is not finite. A second run in float32, queued right behind it,
-// returns at once unless there are any. So overflow costs no wrong result and no wait for the host.
+// takes only those, and returns at once if there are none. So overflow costs no wrong result and no wait for the host.
 struct Overflow {
   int* marks;  // [0] for the whole batch, then one for each image; or null
   bool second_run;
 
   __device__ __forceinline__ bool nothing_to_do() const { return second_run && !marks[0]; }
+  __device__ __forceinline__ bool skips(int image) const { return second_run && !marks[1 + image]; }
 };
 
 // The caller's arrays, from the first image of this part of the batch.
@@ -75,6 +76,13 @@ BPNP_INLINE int stage_words(const Tiling& tiling, ColumnOrder order) {
 }
 
 struct LayerPass {
+  // The first of this block's items, from `item` on, that needs work. Only float32 makes second runs.
+  template <class Math>
+  __device__ __forceinline__ unsigned wanted(unsigned item) const {
+    while (!Math::kCoarse && item < tiling.items && overflow.skips(tiling[item].image)) item += gridDim.x;
+    return item;
+  }
+
   ConvLayer layer;
   Tiling tiling;
   int stages;
@@ -87,11 +95,11 @@ struct LayerPass {
 };
 
 // Walks over a block's tiles and steps ahead of the arithmetic, and copies each into the next stage.
-template <int kWeightWords>
+template <class Math, int kWeightWords>
 class Prefetcher {
  public:
   __device__ __forceinline__ Prefetcher(const LayerPass& pass, int stage_size)
-      : pass_(pass), stage_size_(stage_size), item_(blockIdx.x), tile_(pass.tiling[item_]) {}
+      : pass_(pass), stage_size_(stage_size), item_(pass.wanted<Math>(blockIdx.x)), tile_(pass.tiling[item_]) {}
 
   __device__ __forceinline__ void copy_next() {
     const int steps = pass_.in.groups / 2;
@@ -105,7 +113,7 @@ class Prefetcher {
       }
       if (++step_ == steps) {
         step_ = 0;
-        item_ += gridDim.x;
+        item_ = pass_.wanted<Math>(item_ + gridDim.x);
         tile_ = pass_.tiling[item_];
       }
       if (++stage_ == pass_.stages) {
@@ -235,7 +243,6 @@ struct Sums {
     const Picture& picture = pass.picture;
     const TurnedView& view = picture.out_view;
     const Overflow& overflow = pass.overflow;
-    if (overflow.second_run && !overflow.marks[1 + tile.image]) return;
     const float level = picture.level ? __ldg(picture.level + tile.image) : 1.0f;
     bool finite = true;
     scale_and_shift(pass.layer, 0);
@@ -287,11 +294,11 @@ __global__ void __launch_bounds__(kMostWarps* kWarp, 1) conv_layer(const __grid_
   // Warps w and w + 4 share a tensor core. One feeds it while the other works out addresses.
   const bool copies_late = threadIdx.x >= 4 * kWarp;
 
-  Prefetcher<kOrder.words_per_step()> prefetcher(pass, stage_size);
+  Prefetcher<Math, kOrder.words_per_step()> prefetcher(pass, stage_size);
   BPNP_NO_UNROLL
   for (int i = 1; i < pass.stages; ++i) prefetcher.copy_next();
   int stage = 0;
-  for (unsigned item = blockIdx.x; item < pass.tiling.items; item += gridDim.x) {
+  for (unsigned item = blockIdx.x; (item = pass.wanted<Math>(item)) < pass.tiling.items; item += gridDim.x) {
     Sums<Math, kLast> sums{pass.tiling[item]};
     const bool in_picture = sums.y(0) < pass.tiling.height;
     BPNP_NO_UNROLL

@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(kThreads) gather_input(const __grid_constant__
   for (unsigned item = blockIdx.x; item < pass.tiling.items; item += gridDim.x) {
     const Tile tile = pass.tiling[item];
     const int y = tile.top + threadIdx.x / kGatherWidth, x = tile.left + threadIdx.x % kGatherWidth;
-    if (y >= pass.tiling.height || x >= pass.tiling.width) continue;
+    if (y >= pass.tiling.height || x >= pass.tiling.width || pass.overflow.skips(tile.image)) continue;
     const float level = picture.level ? __ldg(picture.level + tile.image) : 1.0f;
     float v[Math::kChannels];
     BPNP_UNROLL

@@ -52,6 +52,13 @@ class Launcher {
     check(cudaMemsetAsync(memory, 0, bytes, stream()), "cudaMemsetAsync");
   }
 
+  // It is never destroyed, and does not wait for the default stream.
+  uintptr_t new_stream() const {
+    cudaStream_t created = nullptr;
+    check(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
+    return reinterpret_cast<uintptr_t>(created);
+  }
+
   template <class Arguments>
   void launch(const char* name, void (*kernel)(Arguments), Grid grid, const Arguments& arguments) const {
     // Always the same value, so that host threads cannot undo each other's setting.

@@ -4,6 +4,7 @@
 #include "common/bindings.h"
 #include "common/nlm_bindings.h"
 #include "cuda/kernels.h"
+#include "cuda/launch.cuh"
 
 namespace bpnp::gpu {
 
@@ -22,6 +23,7 @@ PYBIND11_MODULE(BPNP_MODULE, module) {
            "device"_a, "stream"_a, "allocate"_a, "conv_warps"_a = 0, "conv_stages"_a = 0, "fft_lanes"_a = 0,
            "buffer_bytes"_a = 0);
   module.attr("built_for") = BPNP_BUILT_FOR;
+  module.def("new_stream", [](int device) { return Launcher({device, 0, nullptr, {}}).new_stream(); });
   module.def("has_fft", &has_fft);
   module.def("spectrum_shape", &spectrum_shape);
   module.def("spectral", &spectral, WithoutGil());

@@ -36,6 +36,11 @@ __device__ __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
+// Starts to bring an address into L2, and takes no register.
+__device__ __forceinline__ void prefetch(const float2* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
+}
+
 // Lane 8m + r names row r of matrix m in shared memory. Word m of the result is word t of that matrix's row g.
 __device__ __forceinline__ Words load_matrices(const Words* row) {
   Words result;

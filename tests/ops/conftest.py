@@ -19,7 +19,7 @@ class EmulatedCore(cores.CudaCore):
     def _device_and_stream(self, device):
         return self.index, 0
 
-    def _is_capturing(self):
+    def is_capturing(self, device):
         return False
 
 

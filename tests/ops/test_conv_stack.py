@@ -152,7 +152,7 @@ def test_a_deep_stack_keeps_float32_accuracy(cuda_device):
     layers = [Layer(torch.rand(24, 24, 3, 3) / 108) for _ in range(34)]  # all positive, so that a bias would add up
     x, wiring = torch.rand(1, 24, 4, 9), Wiring()
     gain = float(conv_stack(x.to(cuda_device), moved(layers, cuda_device), wiring).max())
-    assert relative_error(cuda_device, x / gain, layers) < 1e-5
+    assert_matches_float64(cuda_device, x / gain, layers)
 
 
 @pytest.mark.parametrize(("warps", "stages"), [(8, 4), (8, 2), (4, 3), (2, 4)])

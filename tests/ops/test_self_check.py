@@ -2,9 +2,11 @@ import copy
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import bpnp_cuda as bpnp
 from bpnp_cuda.ops import cores, native, self_check
+from bpnp_cuda.ops.backproject import Spectrum
 
 
 @pytest.fixture
@@ -66,7 +68,7 @@ def test_an_old_card_gets_the_twins_and_is_told(cuda_device, untried, monkeypatc
 
 def test_the_check_waits_for_the_end_of_a_graph_capture(cuda_device, untried, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(untried, "_is_capturing", lambda: True)
+        patch.setattr(untried, "is_capturing", lambda device: True)
         assert_falls_back(cuda_device, "graph capture")
     assert untried.objection("backproject", cuda_device) == ""
 
@@ -88,3 +90,19 @@ def test_running_out_of_memory_is_torchs_error_and_no_verdict(cuda_device, untri
     with pytest.raises(torch.OutOfMemoryError):
         step(cuda_device)
     assert not untried._verdicts
+
+
+@pytest.mark.parametrize("tracing_mode", ["real", "fake"])
+def test_the_first_use_may_be_traced(cuda_device, untried, tracing_mode):
+    trace = make_fx(lambda x: bpnp.NLM(3, 1)(x, 0.3), tracing_mode=tracing_mode)(torch.rand(1, 1, 6, 6).to(cuda_device))
+    assert untried._verdicts == {("nlm", cuda_device): ""}
+    assert trace.code.count("ops.bpnp.nlm") == 1
+
+
+def test_a_spectrum_that_was_only_captured_is_not_kept(cuda_device, untried, monkeypatch):
+    x = torch.rand(1, 1, 12, 20, device=cuda_device)
+    spectrum = Spectrum(x)
+    with monkeypatch.context() as patch:
+        patch.setattr(untried, "is_capturing", lambda device: True)
+        captured = spectrum.form(x, native=True)
+    assert spectrum.form(x, native=True) is spectrum.form(x, native=True) is not captured

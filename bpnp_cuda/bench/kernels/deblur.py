@@ -12,7 +12,7 @@ from bpnp_cuda.operators.circular import CircularBlur
 
 SHAPES = [(1, 3, 256, 256)]
 GPU_SHAPES = [(1, 3, 256, 256), (64, 3, 512, 512)]
-DPIR_IMAGES_AT_ONCE = 8
+MOST_PIXELS_FOR_DPIR = 1 << 22  # past this it would take minutes
 
 
 def case(shape: Shape, device: torch.device) -> Case:
@@ -23,11 +23,11 @@ def case(shape: Shape, device: torch.device) -> Case:
     def dpir() -> Run:
         net = DRUNet(channels).to(device)
         x = torch.rand(images, channels + 1, height + -height % 8, width + -width % 8, device=device)
-        return lambda: [net(part) for part in x.split(DPIR_IMAGES_AT_ONCE) for _ in range(8)][-1]
+        return lambda: [net(x) for _ in range(8)]
 
     return Case(
         ours=partial(Deblurrer(kernel, boundary="circular"), y + 0.01 * torch.randn_like(y)),
-        peers={"dpir": dpir},
+        peers={"dpir": dpir} if images * height * width <= MOST_PIXELS_FOR_DPIR else {},
         work=images * height * width / 1e6,
         unit="Mpix/s",
     )

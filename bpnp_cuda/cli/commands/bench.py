@@ -65,6 +65,8 @@ def command(
             typer.echo(f"timing {name} at {'×'.join(map(str, size))}", err=True)
             torch.manual_seed(0)
             rows.append(measure(name, size, module.case(size, place), seconds))
+            times = {"ours": rows[-1].milliseconds, **rows[-1].peer_milliseconds}  # in case the run is cut short
+            typer.echo("  " + "; ".join(f"{who} {ms:.4g} ms" for who, ms in times.items()), err=True)
     machine = describe()
     if as_json:
         typer.echo(json.dumps({"machine": machine, "rows": [dataclasses.asdict(row) for row in rows]}, indent=2))

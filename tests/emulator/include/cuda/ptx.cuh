@@ -22,6 +22,8 @@ void wait_for_copies() {
   emulator::wait_for_copies(kPending);
 }
 
+inline void prefetch(const float2* address) { [[maybe_unused]] volatile float must_be_readable = address->x; }
+
 inline Words load_matrices(const Words* row) {
   emulator::LoadMatrices lane{row, {}};
   emulator::warp_wide(emulator::load_matrices, &lane);
