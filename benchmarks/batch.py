@@ -24,6 +24,7 @@ import bpnp_cuda as bpnp
 from bpnp_cuda.batch import deblur_files
 
 PSF = "gaussian:1.6"
+CLOCKS = ("elapsed", "processor")
 RNG = np.random.default_rng(0)
 SCENE = ndimage.gaussian_filter(skimage.data.astronaut() / np.float32(255), 1.6, axes=(0, 1))
 # A child's own peak: `ru_maxrss` would start from its parent's.
@@ -61,15 +62,15 @@ def deblur_all(inputs: Path | list[Path], output: Path) -> None:
     assert not failures, failures[0]
 
 
-def timed(run: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
-
-
 def clocks() -> np.ndarray:
     """Elapsed seconds, and the processor's for this process and its children."""
     return np.array([time.perf_counter(), sum(os.times()[:4])])
+
+
+def timed(run: Callable[[], object]) -> np.ndarray:
+    start = clocks()
+    run()
+    return clocks() - start
 
 
 def command(source: Path, output: Path, psf: str = PSF, cap: int | None = None) -> tuple[float, float, list[str]]:
@@ -95,8 +96,9 @@ def throughput(work: Path) -> None:
     singly = timed(lambda: [deblurrer(image).shape for image in images])
     files = timed(lambda: deblur_all(work / "in", work / "out"))
     batched = timed(lambda: [deblurrer(batch).shape for batch in batches])
-    print(f"solver {singly:.2f} s one by one, {batched:.2f} s in batches; files {files:.2f} s")
-    print(f"{min(singly, batched) / files:.0%} of the faster")
+    for clock, one, all_, ours in zip(CLOCKS, singly, batched, files, strict=True):
+        print(f"{clock} seconds: solver {one:.1f} one by one, {all_:.1f} in batches; files {ours:.1f}", end="; ")
+        print(f"{min(one, all_) / ours:.0%} of the faster")
 
 
 def large(work: Path) -> None:
@@ -105,9 +107,7 @@ def large(work: Path) -> None:
     tifffile.imwrite(work / "large.tif", picture(6000, 8000))
 
     def small(output: str) -> np.ndarray:
-        start = clocks()
-        deblur_all(work / "small.tif", work / output)
-        return clocks() - start
+        return timed(lambda: deblur_all(work / "small.tif", work / output))
 
     small("warm")
     before, start = small("before"), clocks()
@@ -115,7 +115,7 @@ def large(work: Path) -> None:
     big, little = (clocks() - start) / 48, (before + small("after")) / 2
     print(lines[-1].partition(" Report")[0])
     print(f"peak {peak:.0f} MB")
-    for clock, ours, theirs in zip(("elapsed", "processor"), big, little, strict=True):
+    for clock, ours, theirs in zip(CLOCKS, big, little, strict=True):
         print(f"{clock} seconds a megapixel: {ours:.2f}, against {theirs:.2f} for the small file: {ours / theirs:.2f}×")
 
 
