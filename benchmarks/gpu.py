@@ -16,6 +16,12 @@ import pybind11
 ROOT = Path(__file__).parents[1]
 SECONDS = 560
 LINES_SHOWN = 120
+READY = """
+import sys, torch
+from bpnp_cuda.ops.native import cores
+if not torch.cuda.is_available(): sys.exit("torch sees no GPU")
+sys.exit(cores["cuda"].unsupported(torch.device("cuda")) or None if "cuda" in cores else "the build found no nvcc")
+"""
 
 
 class Step(NamedTuple):
@@ -23,6 +29,7 @@ class Step(NamedTuple):
     command: list[str]
     seconds: float
     environment: dict[str, str] | None = None
+    required: bool = False  # by all later stages
 
 
 class Outcome(NamedTuple):
@@ -56,8 +63,10 @@ def stages() -> list[list[Step]]:
     uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     memcheck = [*sanitize, "memcheck", *suite[:-1], "gpu and not compile and not far_apart"]
     return [
-        [Step("configure", configure, 60)],
-        [Step("build", ["cmake", "--build", build], 240)],
+        [Step("configure", configure, 60, required=True)],
+        [Step("build", ["cmake", "--build", build], 240, required=True)],
+        # Otherwise the tests would all be skipped, and so pass.
+        [Step("a GPU, and kernels for it", [sys.executable, "-c", READY], 60, required=True)],
         [
             Step("check", [*python, "bpnp_cuda", "check"], 90),
             Step("op suite", suite, 150),
@@ -97,7 +106,7 @@ def report(outcomes: list[Outcome]) -> str:
     lines = ["# The CUDA back end on this machine", "", "| Step | Verdict | Seconds |", "| --- | --- | --- |"]
     lines += [f"| {step.name} | {verdict} | {seconds:.0f} |" for step, verdict, seconds, _ in outcomes]
     for step, verdict, _, output in outcomes:
-        if output and not (step.command[0] == "cmake" and verdict == "passed"):
+        if output and not (step.required and verdict == "passed"):
             lines += ["", f"## {step.name}", "", *(f"    {line}" for line in output.splitlines()[-LINES_SHOWN:])]
     return "\n".join([*lines, ""])
 
@@ -107,8 +116,8 @@ def main(folder: Path, plan: list[list[Step]]) -> bool:
     folder.mkdir(parents=True, exist_ok=True)
     deadline, outcomes = time.monotonic() + SECONDS, list[Outcome]()
     for stage in plan:
-        if any(step.command[0] == "cmake" and verdict != "passed" for step, verdict, _, _ in outcomes):
-            outcomes += [Outcome(step, "not built") for step in stage]
+        if any(step.required and verdict != "passed" for step, verdict, _, _ in outcomes):
+            outcomes += [Outcome(step, "not run") for step in stage]
         else:
             print("running", ", ".join(step.name for step in stage), file=sys.stderr)
             with ThreadPoolExecutor(len(stage)) as pool:

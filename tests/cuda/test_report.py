@@ -31,9 +31,9 @@ def test_one_bad_step_does_not_cost_the_rest_of_the_report(tmp_path):
     assert gpu.main(tmp_path, [stages[1][1:]])
 
 
-def test_nothing_runs_on_a_stale_build(tmp_path):
-    assert not gpu.main(tmp_path, [[gpu.Step("build", ["cmake", "--build", str(tmp_path)], 20)], [python("fine", "")]])
-    assert "fine | not built" in (tmp_path / "report.md").read_text()
+def test_nothing_runs_after_a_step_that_it_needs_has_failed(tmp_path):
+    assert not gpu.main(tmp_path, [[python("build", "1 / 0")._replace(required=True)], [python("fine", "")]])
+    assert "fine | not run" in (tmp_path / "report.md").read_text()
 
 
 @pytest.mark.parametrize("candidates", [gpu_tuning.CONV, gpu_tuning.FFT])
