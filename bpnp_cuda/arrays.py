@@ -1,7 +1,6 @@
 """Users' arrays in and out: their libraries, layouts and types. The rest of the package sees NCHW tensors."""
 
 import contextlib
-import operator
 import sys
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -45,9 +44,11 @@ def as_tensor(array: Any, name: str) -> Tensor:
         if array.is_complex():
             raise ValueError(f"{name} is {array.dtype}; pass real numbers")
         return array
+    if np.ma.is_masked(array):
+        raise ValueError(f"{name} has {np.ma.count_masked(array)} masked values; fill them in first")
     values = np.asarray(array)
     if values.dtype.kind not in "biuf":
-        what = f"the path {array!r}" if isinstance(array, str) else f"a {type(array).__name__} of {values.dtype}"
+        what = f"the text {array!r}" if isinstance(array, str) else f"a {type(array).__name__} of {values.dtype}"
         raise ValueError(f"{name} is {what}; pass an array of real numbers")
     dtype = np.dtype(f"{values.dtype.kind}{min(values.itemsize, 8)}")  # native order, and no long double
     if (
@@ -153,7 +154,7 @@ def _find_channel_axis(shape: torch.Size, given: ChannelAxis, channels_first: bo
         layouts = "HW, CHW or NCHW" if channels_first else "HW, HWC, NHW or NHWC"
         raise ValueError(f"image has shape {tuple(shape)}, which fits no layout; pass {layouts}")
     if given is not None and given != "auto":
-        if isinstance(given, str) or rank == 2 or not -rank <= operator.index(given) < rank:
+        if not isinstance(given, int | np.integer) or rank == 2 or not -rank <= given < rank:
             raise ValueError(
                 f"channel_axis is {given!r}, but the image has shape {tuple(shape)}; "
                 "pass its channels' axis, 'auto' or None"

@@ -111,8 +111,11 @@ def _denoise(x: Tensor, patch: int, distance: int, h: float, sigma: float, fast:
     if x.is_floating_point() and not SAFE_LEVELS[0] < max(h, sigma) * white < SAFE_LEVELS[1]:
         peak = float(x.abs().max()) or 1.0
         x, white = x / peak, white / peak
-    if patch == 1 or sigma == math.inf:  # scikit-image then finds all patches alike
-        patch, h, sigma = 3, math.inf, 0.0
     if not fast:
         distance = min(distance, max(x.shape[2:]) - 1)
+    if patch == 1 or sigma == math.inf:  # scikit-image then finds all patches alike
+        # The kernel judges an offset against h, so with no h it is taken out here.
+        x = x if x.is_floating_point() else x.double()
+        offset = x.mean()
+        return nlm_of_pixels(x - offset, math.inf, 0.0, 3, distance, fast, 1 / white) + offset / white
     return nlm_of_pixels(x, h * white, sigma * white, patch, distance, fast, 1 / white)

@@ -78,6 +78,10 @@ def test_any_units(gain, offset):
     assert_same(GREY * gain + offset, 5, 3, 0.05 * gain, sigma=0.04 * gain, scale=gain)
 
 
+def test_a_patch_of_one_pixel_on_a_large_offset():
+    assert np.abs(ours(GREY + 1e6, 1, 3) - theirs(GREY + 1e6, 1, 3)).max() < 1e-5
+
+
 def test_the_far_corner_of_a_large_float32_image_is_as_accurate_as_the_near():
     image = np.tile(GREY.astype(np.float32), (40, 40))
     result, expected = ours(image, 5, 2, 0.05), theirs(image[:60, :72].astype(float), 5, 2, 0.05)

@@ -27,5 +27,6 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         build_app()(arguments, prog_name="bpnp")
     except (ValueError, OSError) as error:
-        line = " ".join(str(error).split())
-        sys.exit("bpnp: " + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line))
+        from bpnp_cuda.batch.summary import printable
+
+        sys.exit(f"bpnp: {printable(' '.join(str(error).split()))}")
