@@ -20,7 +20,11 @@ def _offset_share(plane: np.ndarray) -> float:
     if ground <= 0 or plane.sum() <= 0:
         return 0
     slope, noise, height = ground - dark, _noise(plane), plane.max() - ground
-    # A PSF's wings keep falling, and an offset does not. In a small plane the spot itself would pass for noise.
+    if slope == 0 and 0.99 < ground / np.diff(np.unique(plane)).min(initial=np.inf) < 3.01:
+        return 0  # faint wings, rounded to the lowest few counts
+    if min(plane.shape) < 15:  # the spot itself would pass for noise
+        noise = min(noise, 2 * slope)
+    # A PSF's wings keep falling, and an offset does not.
     level = slope < ground / 8 or (slope < 1.5 * noise and ground > 2 * noise and min(plane.shape) >= 15)
     if not level or height <= 10 * max(slope, noise):
         return 0

@@ -25,6 +25,7 @@ def bead(size=48, sigma=2, peak=3000, offset=100, noise=3, shift=(0, 0)):
         bead(size=21, peak=30000),
         bead(size=256, offset=10),
         bead(sigma=0.8),
+        *(bead(size=7, sigma=sigma, offset=1000) for sigma in (0.6, 0.7, 0.8, 1, 1.2)),
         bead(peak=200, offset=2000, noise=10),
         100 + 1000 * spot(25, 2),
         100 + 1e5 * np.pad(psf.motion(15, 30), 8),
@@ -52,6 +53,15 @@ def legitimate(size):
 @pytest.mark.parametrize("size", [3, 5, 7, 8, 9, 15, 25, 64])
 def test_real_psfs_pass(size):
     assert all(psf.refuse_raw_bead(kernel) is None for kernel in legitimate(size))
+
+
+@pytest.mark.parametrize("size", [7, 8, 9, 11, 13])
+def test_wings_rounded_to_eight_bits_pass(size):
+    squared = ((np.indices((size, size)) - size // 2) ** 2).sum(0)
+    kernels = [(1 + squared / width**2) ** -power for width in (0.3, 0.5, 1, 2) for power in (1, 1.5, 2.5)]
+    kernels += [spot(size, core) + 0.01 * spot(size, halo) for core in (0.5, 0.7, 1) for halo in (2, 3, 4)]
+    for kernel in (np.round(255 * kernel / kernel.max()) for kernel in kernels):
+        assert psf.refuse_raw_bead(kernel / kernel.sum()) is None
 
 
 def test_measured_psfs_pass(data):
