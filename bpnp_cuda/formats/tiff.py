@@ -105,9 +105,10 @@ class File(Picture):
     def _frame(self, page: Any, stored: np.ndarray, number: int) -> Frame:
         pixels = np.moveaxis(stored.reshape(page.shaped), 0, -1).reshape(page.imagelength, page.imagewidth, -1)
         if self._expands(page):
-            pixels = (page.colormap.T >> 8 * (page.colormap.max() > 255)).astype(np.uint8)[pixels[..., 0]]
-        elif page.bitspersample == 1:
-            pixels = pixels * np.uint8(255)
+            colours = (page.colormap.T >> 8 * (page.colormap.max() > 255)).astype(np.uint8)
+            pixels = np.dstack([colours.take(pixels[..., 0], 0), pixels[..., 1:]])
+        elif page.bitspersample in (1, 2, 4):  # written with 8 bits, where white must stay white
+            pixels = pixels * np.uint8(255 // (2**page.bitspersample - 1))
         from_alpha_on = itertools.dropwhile(lambda kind: kind == tifffile.EXTRASAMPLE.UNSPECIFIED, page.extrasamples)
         light = pixels.shape[2] - len(list(from_alpha_on))
         colour = page.photometric in _COLOUR and light >= 3
@@ -173,8 +174,8 @@ class File(Picture):
         samples = pixels.shape[2]
         layout = {"photometric": page.photometric, "planarconfig": page.planarconfig if samples > 1 else None}
         if self._expands(page) or page.photometric == PHOTOMETRIC.YCBCR:
-            return {"photometric": PHOTOMETRIC.RGB, "planarconfig": PLANARCONFIG.CONTIG}
-        if page.photometric == PHOTOMETRIC.PALETTE:
+            layout = {"photometric": PHOTOMETRIC.RGB, "planarconfig": PLANARCONFIG.CONTIG}
+        elif page.photometric == PHOTOMETRIC.PALETTE:
             fits = pixels.dtype == page.dtype and page.bitspersample == 8 * pixels.itemsize
             return layout | ({"colormap": page.colormap} if fits else {"photometric": PHOTOMETRIC.MINISBLACK})
         return layout | {"extrasamples": page.extrasamples or None}

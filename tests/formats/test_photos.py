@@ -1,6 +1,7 @@
 import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 ICC = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -81,3 +82,20 @@ def test_orientation_is_as_pillow_shows_it(tmp_path, pixels, rewrite, name, orie
 def test_damaged_exif_is_no_reason_to_refuse_a_picture(tmp_path, pixels, rewrite):
     Image.fromarray(pixels((9, 11))).save(tmp_path / "a.png", exif=b"Exif\0\0garbage!!")
     assert rewrite(tmp_path / "a.png")[1][0].orientation == 1
+
+
+def test_a_palette_tiff_keeps_its_alpha_and_all_three_colours_are_light(tmp_path, pixels, rewrite):
+    image = Image.fromarray(pixels((9, 11, 3))).convert("P").convert("PA")
+    image.putalpha(Image.fromarray(pixels((9, 11))))
+    image.save(tmp_path / "a.tif")
+    copy, [frame] = rewrite(tmp_path / "a.tif")
+    assert (frame.light, frame.colour) == (3, True)
+    with Image.open(copy) as written:
+        assert np.array_equal(written, image.convert("RGBA"))
+
+
+@pytest.mark.parametrize("bits", [2, 4])
+def test_a_shallow_tiff_keeps_its_brightness(tmp_path, pixels, rewrite, bits):
+    tifffile.imwrite(tmp_path / "a.tif", pixels((9, 12)) >> (8 - bits), bitspersample=bits)
+    with Image.open(tmp_path / "a.tif") as before, Image.open(rewrite(tmp_path / "a.tif")[0]) as after:
+        assert np.array_equal(before, after)
