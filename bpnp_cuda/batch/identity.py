@@ -21,6 +21,8 @@ class Identity(NamedTuple):
     stamp: str
     digest: bytes
 
-    def matches(self, path: PathName, stamp: str) -> bool:
-        """Reads the file only if it has the same size and other times, as after a copy."""
-        return stamp == self.stamp or (stamp.split()[0] == self.stamp.split()[0] and digest(path) == self.digest)
+    def matches(self, path: PathName, stamp: str, moved: bool = False) -> bool:
+        """Reads the file only if it has the same size and another place or other times, as after a copy."""
+        if stamp == self.stamp and not moved:
+            return True
+        return stamp.split()[0] == self.stamp.split()[0] and digest(path) == self.digest

@@ -44,7 +44,8 @@ class Job:
 
     def _is_done(self, entry: Entry, status: os.stat_result) -> bool:
         row, source = self.record.own_row(entry.name, status), os.fsencode(entry.source)
-        if Identity(row.source_stamp, row.source_digest).matches(source, entry.stamp):
+        # Two folders' files can share name, size and times, so only the content vouches for a file at another path.
+        if Identity(row.source_stamp, row.source_digest).matches(source, entry.stamp, moved=row.source != source):
             if (row.source, row.source_stamp) != (source, entry.stamp):
                 self.record.save(row._replace(source=source, source_stamp=entry.stamp))
             return row.recipe == self._recipe(entry)[0]

@@ -60,10 +60,13 @@ class Plan:
         try:
             with os.scandir(folder) as entries:
                 for entry in entries:
-                    if not entry.is_dir():
-                        self._add(entry.path, prefix + entry.name, found=True)
-                    elif entry.name != FOLDER and (node := _node(entry.stat())) not in skipped:
-                        self._walk(entry.path, f"{prefix}{entry.name}/", skipped | {node})
+                    try:
+                        if not entry.is_dir():
+                            self._add(entry.path, prefix + entry.name, found=True)
+                        elif entry.name != FOLDER and (node := _node(entry.stat())) not in skipped:
+                            self._walk(entry.path, f"{prefix}{entry.name}/", skipped | {node})
+                    except OSError as error:
+                        self.summary.failures.append(Failure(entry.path, f"it cannot be read: {error.strerror}"))
         except OSError as error:
             self.summary.failures.append(Failure(folder, f"it cannot be listed: {error.strerror}"))
 

@@ -141,7 +141,9 @@ def _write(task: Task, solver: Solver, partial: Path) -> Written:
                 file.flush()
                 os.fsync(file.raw.fileno())
         except OSError as error:
-            raise WriteError(error.errno, error.strerror or str(error)) from error
+            if error.errno is None:  # an encoder's complaint about this one picture
+                raise
+            raise WriteError(error.errno, error.strerror) from error
     if stamp_of(source.stat()) != stamp:
         raise ValueError("it changed while it was being read; run again")
     identities = stamp_of(partial.stat()), digest(partial), os.fsencode(source), stamp, source_digest

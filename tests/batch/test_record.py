@@ -172,3 +172,14 @@ def test_a_write_that_fails_in_a_tiffs_last_bytes_is_noticed(tmp_path, scene, ou
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert not pictures(out)
+
+
+def test_another_folders_file_of_the_same_size_and_times_is_not_done(tmp_path, scene, out, monkeypatch):
+    for module in ("plan", "work"):  # as on a file system with a coarse clock
+        monkeypatch.setattr(f"bpnp_cuda.batch.{module}.stamp_of", lambda status: f"{status.st_size} 0 0")
+    for day in ("monday", "tuesday"):
+        (tmp_path / day).mkdir()
+        np.save(tmp_path / day / "a.npy", scene())
+    assert deblur_files(tmp_path / "monday", PSF, out).written == 1
+    summary = deblur_files(tmp_path / "tuesday", PSF, out)
+    assert summary.up_to_date == 0 and "another picture" in summary.failures[0].reason

@@ -148,3 +148,21 @@ def test_bad_settings_stop_it_before_anything_is_made(folder, out, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         deblur_files(folder, PSF, out, **options)
     assert not out.exists()
+
+
+def test_links_that_lead_nowhere_do_not_hide_their_neighbours(folder, out):
+    for name in ("0", "loop.png", "z"):
+        (folder / name).symlink_to(name)
+    summary = deblur_files(folder, PSF, out)
+    assert summary.written == 4
+    assert [failure.path for failure in summary.failures] == [str(folder / name) for name in ("0", "loop.png", "z")]
+
+
+def test_an_encoders_error_fails_only_its_file(folder, scene, out, monkeypatch):
+    def refuse(*arguments):
+        raise OSError("encoder error -2")
+
+    Image.fromarray(scene()).save(folder / "0.jpg")
+    monkeypatch.setattr("bpnp_cuda.formats.jpeg.File.write", refuse)
+    summary = deblur_files(folder, PSF, out)
+    assert summary.written == 4 and [failure.reason for failure in summary.failures] == ["encoder error -2"]
