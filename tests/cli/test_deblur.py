@@ -58,6 +58,8 @@ def test_one_bad_file_gets_one_line(capsys, image, cause):
         ("in --psf none.tif", "psf 'none.tif'"),
         ("in --psf bead.npy", "raw bead"),
         ("in --psf box:3 --noise -1", "noise is -1"),
+        ("in --psf box:3 --noise abc", "--noise is 'abc'"),
+        ("in --psf box:3 --data-range 0 1,5", "HIGH is '1,5'"),
         ("in --psf box:3 --model bead.npy", "bpnp train"),
         ("in --psf box:3 -o bead.npy", "is a file"),
     ],

@@ -8,18 +8,25 @@ INTERRUPTED = 130
 PSF_HELP = "A file, or gaussian:1.6, gaussian:fwhm=3.8, box:9, disk:4 or motion:15,30 (pixels, degrees)."
 
 
+def _number(name: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"{name} is {text!r}; pass a number, such as 2.5") from None
+
+
 def command(
     inputs: Annotated[list[Path], Argument(help="PNG, JPEG, TIFF, NPY or FITS files, or folders of them.")],
     psf: Annotated[str, Option(help=f"{PSF_HELP} Or a folder with a PSF named after each picture.")],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder for the results.")],
     noise: Annotated[
-        float | None, Option(help="Its deviation, in the pictures' units. Estimated if not given.")
+        str | None, Option(metavar="NUMBER", help="Its deviation, in the pictures' units. Estimated if not given.")
     ] = None,
     method: Annotated[str, Option(help="The name of a method.")] = "fast",
     model: Annotated[Path | None, Option(metavar="FILE", help="A model from `bpnp train`.")] = None,
     boundary: Annotated[str, Option(help="unknown (the scene goes on past the frame) or circular.")] = "unknown",
     data_range: Annotated[
-        tuple[float, float] | None, Option(metavar="LOW HIGH", help="One scale for all, as for a time series.")
+        tuple[str, str] | None, Option(metavar="LOW HIGH", help="One scale for all, as for a time series.")
     ] = None,
     dtype: Annotated[str | None, Option(help="The type to write, where the format can hold it.")] = None,
     precision: Annotated[str, Option(help="auto, float32 or reduced.")] = "auto",
@@ -42,11 +49,11 @@ def command(
                 inputs,
                 psf,
                 output,
-                noise=noise,
+                noise=None if noise is None else _number("--noise", noise),
                 method=method,
                 model=model,
                 boundary=boundary,
-                data_range=data_range,
+                data_range=data_range and (_number("LOW", data_range[0]), _number("HIGH", data_range[1])),
                 dtype=dtype,
                 precision=precision,
                 device=device,
