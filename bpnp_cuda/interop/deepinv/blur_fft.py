@@ -15,8 +15,8 @@ _agreeing = Derived[Tensor | bool]()  # for each mask and angle: the filter that
 
 
 def _gram(x: Tensor, transfer: Transfer) -> Tensor:
-    """HᵀHx. The kernel replaces the zeros of |Ĥ|² + ε with ones, so ε is just above zero."""
-    return apply_filter(x, transfer, x.new_full((len(x),), torch.finfo(x.dtype).tiny), power=1)
+    """HᵀHx."""
+    return apply_filter(x, transfer, x.new_zeros(len(x)), power=1)
 
 
 class BlurFFT(deepinv.physics.BlurFFT):
