@@ -15,7 +15,7 @@ from bpnp_cuda.batch.solver import Request, Solved, Solver, new_deblurrer
 from bpnp_cuda.batch.work import Task, deblur_file
 
 FILE_THREADS = 32
-BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**22}  # beyond which a larger batch is no faster
+BATCH_PIXELS = {"cpu": 2**19, "cuda": 2**22}  # beyond which a larger batch is no faster
 OPEN_BATCHES = 16  # small files are read ahead up to this many batches' pixels,
 OPEN_FILES, OPEN_PIXELS = 3, 2**26  # and large ones one for each stage, if they are within this in all
 

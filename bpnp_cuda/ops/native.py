@@ -121,6 +121,7 @@ def needs_no_dispatch(*tensors: Tensor) -> bool:
         torch.compiler.is_compiling()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._get_tracing_state()
+        or torch._C._autograd._profiler_enabled()
         or _transforming()
     ):
         return False
