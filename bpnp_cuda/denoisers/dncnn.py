@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from bpnp_cuda.denoisers.checkpoints import LAYOUTS, read_checkpoint
 from bpnp_cuda.ops.conv_stack import PRECISIONS, conv_stack
 from bpnp_cuda.ops.conv_stack_twin import Layer, Wiring
-from bpnp_cuda.ops.native import check_images, per_image, working_type
+from bpnp_cuda.ops.native import check_images, is_free_to_read, per_image, working_type
 
 
 class DnCNN(nn.Module):
@@ -88,7 +88,7 @@ class DnCNN(nn.Module):
             if sigma is None:
                 raise ValueError("sigma is None, but this network is not blind; pass the noise level")
             level = per_image(sigma, "sigma", x, working_type(x))
-            if level.is_cpu and not torch.compiler.is_compiling() and not min(level.tolist()) > 0:  # a GPU is not asked
+            if is_free_to_read(level) and not min(level.tolist()) > 0:
                 raise ValueError(f"sigma is {min(level.tolist())}; pass a noise level above 0")
         *inner, last = self.convs
         layers: list[Any] = [Layer(conv.weight, conv.bias, self.slope) for conv in inner]  # type: ignore[arg-type]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bpnp_cuda.operators.psf_checks import check_fit, psf_planes
 from bpnp_cuda.ops.backproject import Spectrum, Transfer, apply_filter, back_project
-from bpnp_cuda.ops.native import check_images, per_image, working_type
+from bpnp_cuda.ops.native import check_images, is_free_to_read, per_image, working_type
 
 
 class CircularBlur:
@@ -81,8 +81,8 @@ def _checked(value: float | Tensor, name: str, least: float, x: Tensor, dtype: t
     values = per_image(value, name, x, dtype)
     if isinstance(value, int | float):
         numbers = [value]
-    else:  # reading values that are on a GPU would stall it
-        numbers = values.tolist() if values.is_cpu and not torch.compiler.is_compiling() else []
+    else:
+        numbers = values.tolist() if is_free_to_read(values) else []
     for number in numbers:
         if not (least <= number and abs(number) < math.inf):
             raise ValueError(f"{name} is {number}; pass a finite number" + (" that is 0 or more" if least == 0 else ""))

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from bpnp_cuda.ops.backproject import Transfer, apply_filter
+from bpnp_cuda.ops.native import is_free_to_read
 
 MOST_CG_ITERATIONS = (32, 12, 8, 6, 4, 3, 2)  # in each step; the last holds for all later ones
 CG_TOLERANCE = 0.02  # the error left in the margin, as a share of the variance that the denoiser then removes
@@ -114,9 +115,9 @@ class UnseenBorderData:
         for _ in range(next(self._iterations)):
             preconditioned = gram(self._scatter(blank, error), 1, epsilon + PRECONDITIONER_SHIFT)
             last_size, size = size, dot(error, preconditioned)
-            # A plane that is done takes steps of length zero, so the others do not change it. A GPU is not asked.
+            # A plane that is done takes steps of length zero, so the others do not change it.
             size = torch.where(size > enough, size, 0)
-            if size.is_cpu and not size.any():
+            if is_free_to_read(size) and not size.any():
                 break
             direction = preconditioned.addcmul_(ratio(size, last_size), direction)
             image = gram(self._scatter(blank, direction), -1)

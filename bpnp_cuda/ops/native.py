@@ -143,6 +143,11 @@ def private_stream(index: int) -> torch.cuda.Stream:
         return torch.cuda.ExternalStream(cores["cuda"].module.new_stream(index), index)
 
 
+def is_free_to_read(tensor: Tensor) -> bool:
+    """Whether looking at its values neither stalls a GPU nor spoils a trace."""
+    return tensor.is_cpu and not torch.compiler.is_compiling() and not torch._C._len_torch_dispatch_stack()
+
+
 def core_of(x: Tensor) -> Core:
     return cores["cpu" if x.is_cpu else x.device.type]  # making that name takes half a microsecond
 
