@@ -79,10 +79,7 @@ class BackProjection:
 
 def _checked(value: float | Tensor, name: str, least: float, x: Tensor, dtype: torch.dtype) -> Tensor:
     values = per_image(value, name, x, dtype)
-    if isinstance(value, int | float):
-        numbers = [value]
-    else:
-        numbers = values.tolist() if is_free_to_read(values) else []
+    numbers = [value] if isinstance(value, int | float) else values.tolist() if is_free_to_read(values) else []
     for number in numbers:
         if not (least <= number and abs(number) < math.inf):
             raise ValueError(f"{name} is {number}; pass a finite number" + (" that is 0 or more" if least == 0 else ""))
