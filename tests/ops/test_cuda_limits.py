@@ -52,7 +52,7 @@ def test_a_whole_deblur_matches_the_twins(cuda_device, boundary, star):
     sharp = (torch.arange(32) // 5 % 2 + torch.arange(24)[:, None] / 30).double()
     sharp[6, 8] += star
     y = torch.conv2d(sharp[None], psf[None, None].double())[0].float() + 0.01 * torch.randn(20, 28)
-    options = {"noise": 0.01, "boundary": boundary, "method": bpnp.methods.Fast(iterations=2)}
+    options = {"noise": 0.01, "boundary": boundary}
     ours = bpnp.deblur(y.to(cuda_device), psf, **options)
     with bpnp.backend("torch"):
         expected = bpnp.deblur(y, psf, **options)
